@@ -2,9 +2,11 @@
 
 JAX's splash attention takes a mask that depends on the data only as a dense array, and cuDNN has
 no mask for ancestry, hence kernels of our own. `folds` has the mathematics, `schedule` finds the
-blocks worth visiting, and `tpu` and `gpu` run a fold over them.
+blocks worth visiting, and `tpu` and `gpu` run a fold over them. `cached` attends over a
+KV cache instead, for decoding.
 """
 
 from rlx.models.fused_attention.attend import fused_attention
+from rlx.models.fused_attention.cached import cached_attention, write_tokens
 
-__all__ = ["fused_attention"]
+__all__ = ["cached_attention", "fused_attention", "write_tokens"]
