@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -76,7 +77,30 @@ def test_the_summary_is_printed_and_another_run_may_not_use_the_folder(train, ca
     assert "seed" in refusal([*train, "--config.seed=1"], capfd)
 
 
-def test_list_names_what_ships_without_importing_jax(tmp_path):
-    code = "import sys, rlx.cli; rlx.cli.main(['list']); assert 'jax' not in sys.modules"
-    listing = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+def fresh_process(arguments, folder):
+    """What a command prints, and the packages that it has imported when it ends."""
+    code = "import atexit, sys, rlx.cli; atexit.register(lambda: print(*sys.modules)); "
+    command = [sys.executable, "-c", code + "sys.exit(rlx.cli.main())", *arguments]
+    *printed, modules = subprocess.check_output(command, cwd=folder, text=True).splitlines()
+    return "\n".join(printed), {name.partition(".")[0] for name in modules.split()}
+
+
+SLOW_TO_IMPORT = {"torch", "scipy", "sympy", "pyarrow", "gcsfs", "datasets", "plotly", "wandb"}
+
+
+def test_help_imports_no_library(tmp_path):
+    printed, imported = fresh_process(["--help"], tmp_path)
+    assert "selftest" in printed
+    assert not imported & {*SLOW_TO_IMPORT, "jax", "numpy", "pydantic", "ml_collections"}
+
+
+def test_a_run_imports_only_what_it_uses(train):
+    printed, imported = fresh_process([*train, "--config.steps=0"], Path(__file__).parents[1])
+    assert json.loads(printed)["steps"] == 0
+    assert not imported & SLOW_TO_IMPORT
+
+
+def test_list_names_what_ships_without_slow_imports(tmp_path):
+    listing, imported = fresh_process(["list"], tmp_path)
+    assert not imported & {*SLOW_TO_IMPORT, "jax", "transformers", "orbax", "fsspec"}
     assert {"quickstart", "gsm8k", "throughput", "math"} <= set(listing.split())

@@ -1,6 +1,7 @@
 """Between text and token ids, through a model's own tokenizer and chat template."""
 
 import codecs
+import contextlib
 import dataclasses
 import functools
 import json
@@ -18,6 +19,13 @@ Prompt = str | Sequence[Mapping[str, Any]]
 
 # Llama 3.2's template writes today's date unless it is given one, and no run could be repeated.
 _DATE = "26 Jul 2024"
+
+# By family, the classes that `AutoTokenizer` uses when a folder names them. Others it may overrule.
+_TAKEN_AS_NAMED = {
+    "llama": ("TokenizersBackend", "PreTrainedTokenizerFast", "GPT2Tokenizer"),
+    **dict.fromkeys(["qwen2", "qwen3"], ("Qwen2Tokenizer",)),
+    **dict.fromkeys(["gemma2", "gemma3_text"], ("GemmaTokenizer",)),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,19 +121,29 @@ def open_chat(
     template_options: Mapping[str, Any] | None = None,
 ) -> Chat:
     """The tokenizer in a model's folder. Its own EOS and end of turn join the ids given."""
-    from transformers import AutoTokenizer
-
     if not any(
         (folder / name).exists() for name in ("tokenizer.json", "vocab.json", "tokenizer.model")
     ):
         raise InputError(f"{folder} holds no tokenizer.")
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder)
+        tokenizer = _tokenizer_class(folder).from_pretrained(folder)
     except Exception as error:  # The tokenizers library raises plain Exception.
         raise InputError(f"The tokenizer in {folder} cannot be loaded: {error}") from error
     ids: set[Any] = {*eos_ids, tokenizer.eos_token_id, _end_of_turn(tokenizer)} - {None}
     templated = use_template and bool(tokenizer.chat_template)
     return Chat(tokenizer, tuple(sorted(ids)), templated, template_options or {})
+
+
+def _tokenizer_class(folder: Path) -> Any:
+    """`AutoTokenizer` imports PyTorch if it is installed, so it gets only the unusual cases."""
+    import transformers
+
+    with contextlib.suppress(OSError, KeyError):
+        family = json.loads((folder / "config.json").read_bytes())["model_type"]
+        settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+        if settings["tokenizer_class"] in _TAKEN_AS_NAMED[family] and "auto_map" not in settings:
+            return getattr(transformers, settings["tokenizer_class"])
+    return transformers.AutoTokenizer
 
 
 def _end_of_turn(tokenizer: Any) -> int | None:

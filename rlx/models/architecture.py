@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rlx.errors import InputError
+from rlx.models.defaults import FAMILIES, FULL, SLIDING, invalid, with_defaults
 
-FAMILIES = ("llama", "qwen2", "qwen3", "gemma2", "gemma3_text")
 NO_WINDOW = 2**30
 
 _ACTIVATIONS = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu", "gelu_new": "gelu"}
@@ -47,11 +47,11 @@ class Architecture:
 def from_huggingface(stored: Mapping[str, Any]) -> Architecture:
     """Reads the contents of a config.json, and refuses by name what the decoder cannot do."""
     family = stored.get("model_type")
-    if family not in FAMILIES:
+    if not isinstance(family, str) or family not in FAMILIES:
         raise InputError(
             f"The architecture {family!r} is not supported. Supported: {', '.join(FAMILIES)}."
         )
-    config = _with_defaults(stored)
+    config = with_defaults(stored)
     gemma = family.startswith("gemma")
     for name in (*_MUST_BE_OFF, *(() if family == "gemma2" else ("attn_logit_softcapping",))):
         if config.get(name):
@@ -60,17 +60,14 @@ def from_huggingface(stored: Mapping[str, Any]) -> Architecture:
     if config[activation] not in _ACTIVATIONS:
         raise _unsupported(activation, config[activation])
 
-    kinds = (family != "llama" and config["layer_types"]) or (
-        ["full_attention"] * config["num_hidden_layers"]
-    )
-    windows: dict[str, Any] = {
-        "full_attention": NO_WINDOW,
-        "sliding_attention": config.get("sliding_window"),
-    }
+    kinds, head_width = config["layer_types"], config["head_dim"]
+    windows: dict[str, Any] = {FULL: NO_WINDOW, SLIDING: config.get("sliding_window")}
     if any(not windows.get(kind) for kind in kinds):
         raise _unsupported("layer_types", sorted(set(kinds)))
-    head_width = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
-    rope = config["rope_parameters"]
+    try:
+        rope = {k: _frequencies(each, head_width) for k, each in config["rope_parameters"].items()}
+    except (KeyError, TypeError) as error:
+        raise invalid(f"a setting of RoPE is missing or no number ({error})") from error
     biases = ["q_proj", "k_proj", "v_proj"] if family == "qwen2" else []
     if family != "qwen2" and config["attention_bias"]:
         biases += ["q_proj", "k_proj", "v_proj", "o_proj"]
@@ -84,7 +81,7 @@ def from_huggingface(stored: Mapping[str, Any]) -> Architecture:
         kv_heads=config["num_key_value_heads"],
         head_width=head_width,
         windows=tuple(windows[kind] for kind in kinds),
-        frequencies=tuple(_frequencies(rope.get(kind, rope), head_width) for kind in kinds),
+        frequencies=tuple(rope[kind] for kind in kinds),
         max_positions=config["max_position_embeddings"],
         query_scale=(config["query_pre_attn_scalar"] if gemma else head_width) ** -0.5,
         activation=_ACTIVATIONS[config[activation]],
@@ -100,23 +97,13 @@ def from_huggingface(stored: Mapping[str, Any]) -> Architecture:
     )
 
 
-def _with_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """transformers knows each family's defaults, and the older spellings such as rope_scaling."""
-    from transformers import AutoConfig
-
-    try:
-        return AutoConfig.for_model(**stored).to_dict()
-    except Exception as error:  # Its validators raise several unrelated types.
-        raise InputError(f"The model's config.json is invalid: {error}") from error
-
-
 def _frequencies(rope: Mapping[str, Any], head_width: int) -> tuple[float, ...]:
-    if rope.get("partial_rotary_factor", 1.0) != 1.0:
+    if rope["partial_rotary_factor"] != 1.0:
         raise _unsupported("partial_rotary_factor", rope["partial_rotary_factor"])
-    base = float(rope["rope_theta"]) ** -(np.arange(0, head_width, 2) / head_width)
+    base = rope["rope_theta"] ** -(np.arange(0, head_width, 2) / head_width)
     match rope["rope_type"]:
         case "default":
-            kept = np.ones_like(base)
+            return tuple(base.tolist())
         case "linear":
             kept = np.zeros_like(base)
         case "llama3":
@@ -125,7 +112,7 @@ def _frequencies(rope: Mapping[str, Any], head_width: int) -> tuple[float, ...]:
             kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
         case other:
             raise _unsupported("rope_type", other)
-    return tuple((base * (kept + (1 - kept) / rope.get("factor", 1.0))).tolist())
+    return tuple((base * (kept + (1 - kept) / rope["factor"])).tolist())
 
 
 def _unsupported(name: str, value: Any) -> InputError:
