@@ -4,17 +4,20 @@ Under `jax.distributed`, every host makes the same calls in the same order.
 """
 
 import contextlib
+import ctypes
+import functools
 import json
 import logging
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from types import ModuleType
 from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
-import orbax.checkpoint as ocp
 from jaxtyping import PyTree
 
 from rlx import hosts
@@ -43,9 +46,7 @@ class Checkpoints:
                 self._catalog.remove_incomplete()
         if jax.process_count() > 1:
             _check_shared(folder)
-        # Were the folder made in the background and that failed, writers would wait for it.
-        options = ocp.AsyncOptions(create_directories_asynchronously=False)
-        self._writer = ocp.AsyncCheckpointer(_handler(), async_options=options)
+        self._writer: Any = None
         self._background = ThreadPoolExecutor(max_workers=1, thread_name_prefix="checkpoints")
         self._pending: Future[None] | None = None
 
@@ -54,7 +55,9 @@ class Checkpoints:
     ) -> None:
         """Returns once `state` may be donated. A failure is raised by the next `save` or `wait`."""
         self.wait()
-        arrays = _by_name(state)
+        if self._writer:
+            _release_freed_memory()
+        self._writer, arrays = self._writer or _make_writer(), _by_name(state)
         manifest = Manifest(
             step=step,
             score=float(score) if score is not None and math.isfinite(score) else None,
@@ -66,7 +69,7 @@ class Checkpoints:
                 self._catalog.begin(step)
         with self._saving():
             # Orbax refuses empty arrays, and some buckets keep a folder after its files have gone.
-            stored = ocp.args.PyTreeSave({name: a for name, a in arrays.items() if a.size})
+            stored = _orbax().args.PyTreeSave({name: a for name, a in arrays.items() if a.size})
             self._writer.save(self._folder.path / state_folder(step), stored, force=True)
         self._pending = self._background.submit(self._finish, manifest)
 
@@ -84,7 +87,7 @@ class Checkpoints:
         if not steps:
             return None
         manifest, damaged = _first_whole(self._catalog, steps)
-        state = _read(self._folder, manifest, abstract_state)
+        state = read_part(self._folder, manifest, abstract_state)
         with hosts.failing_together():
             for step, damage in damaged.items() if hosts.is_leader() else ():
                 place = self._folder.path / self._catalog.set_aside(step)
@@ -102,8 +105,9 @@ class Checkpoints:
                 self.wait()
         finally:
             self._background.shutdown()
-            with contextlib.suppress(OSError):  # It repeats the error of a failed save.
-                self._writer.close()
+            if self._writer:
+                with contextlib.suppress(OSError):  # It repeats the error of a failed save.
+                    self._writer.close()
 
     def _finish(self, manifest: Manifest) -> None:
         with self._saving():
@@ -130,6 +134,15 @@ def restore_part(folder: RunFolder, part: str, abstract: PyTree, step: Step = "l
 
     It writes nothing and needs no lock, so the run may still be going.
     """
+    return _with_whole(folder, step, lambda manifest: read_part(folder, manifest, abstract, part))
+
+
+def whole_checkpoint(folder: RunFolder, step: Step) -> Manifest:
+    """The checkpoint that `restore_part` would read now. `read_part` reads it."""
+    return _with_whole(folder, step, lambda manifest: manifest)
+
+
+def _with_whole(folder: RunFolder, step: Step, use: Callable[[Manifest], Any]) -> Any:
     catalog = Catalog(folder)
 
     def candidates() -> list[int]:
@@ -143,19 +156,10 @@ def restore_part(folder: RunFolder, part: str, abstract: PyTree, step: Step = "l
             if not damaged or candidates() == steps:
                 for skipped, damage in damaged.items():
                     logger.warning(_fallback(skipped, damage, manifest.step))
-                return _read(folder, manifest, abstract, part)
+                return use(manifest)
         except RunError:
             if candidates() == steps:
                 raise
-
-
-def whole_checkpoint(folder: RunFolder, step: Step) -> Manifest:
-    """The checkpoint that `restore_part` would read now."""
-    catalog = Catalog(folder)
-    manifest, damaged = _first_whole(catalog, _ask_leader(lambda: catalog.candidates(step)))
-    for skipped, damage in damaged.items():
-        logger.warning(_fallback(skipped, damage, manifest.step))
-    return manifest
 
 
 def _ask_leader(question: Callable[[], list[int]]) -> list[int]:
@@ -205,10 +209,11 @@ def _fallback(step: int, damage: str, used: int) -> str:
     return f"The checkpoint of step {step} is damaged ({damage}), so step {used} is used."
 
 
-def _read(folder: RunFolder, manifest: Manifest, abstract: PyTree, part: str = "") -> PyTree:
+def read_part(folder: RunFolder, manifest: Manifest, abstract: PyTree, part: str = "") -> PyTree:
+    """One field, or all the state, of a checkpoint that has been found whole."""
     wanted = _by_name({part: abstract} if part else abstract)
     _check_match(folder, manifest, wanted, part)
-    stored = {name: leaf for name, leaf in wanted.items() if leaf.size}
+    ocp, stored = _orbax(), {name: leaf for name, leaf in wanted.items() if leaf.size}
     args = ocp.args.PyTreeRestore(
         stored, ocp.checkpoint_utils.construct_restore_args(stored), partial_restore=True
     )
@@ -239,10 +244,30 @@ def _check_match(folder: RunFolder, manifest: Manifest, wanted: dict[str, Any], 
         )
 
 
-def _handler() -> ocp.PyTreeCheckpointHandler:
+@functools.cache
+def _orbax() -> ModuleType:
+    """Slow to import, and a new run has no use for it until its first save."""
+    import orbax.checkpoint
+
     silence_orbax()
+    return orbax.checkpoint
+
+
+def _handler() -> Any:
     # Weights hardly compress, and trying would take cores from training.
-    return ocp.PyTreeCheckpointHandler(use_compression=False)
+    return _orbax().PyTreeCheckpointHandler(use_compression=False)
+
+
+def _make_writer() -> Any:
+    # Were the folder made in the background and that failed, writers would wait for it.
+    options = _orbax().AsyncOptions(create_directories_asynchronously=False)
+    return _orbax().AsyncCheckpointer(_handler(), async_options=options)
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps an earlier save's copy of the state, in gaps that the next copy does not fit."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(ctypes.c_size_t(sys.maxsize))  # The gaps only: the heap's end keeps its huge pages.
 
 
 def _by_name(tree: PyTree) -> dict[str, Any]:

@@ -203,7 +203,7 @@ def _score(arguments: argparse.Namespace) -> None:
 def _plan(arguments: argparse.Namespace) -> int:
     from rlx.run import runtime
 
-    runtime.show_progress()  # Before Orbax's import sets up logging in its own way.
+    runtime.show_progress()
     from rlx.run import planning
 
     plan = planning.plan(_config(arguments), arguments.topology, arguments.slices)

@@ -8,7 +8,12 @@ import time
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["rlx.run.training", "rlx.jobs.rl", "transformers.models.auto.tokenization_auto"]
+    [
+        "rlx.run.training",
+        "rlx.jobs.rl",
+        "orbax.checkpoint",
+        "transformers.tokenization_utils_tokenizers",
+    ]
 )
 
 

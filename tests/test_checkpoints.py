@@ -247,14 +247,14 @@ def test_a_part_is_read_without_changing_the_run(run, caplog):
 
 
 def test_a_part_is_read_while_the_run_deletes_it(run, monkeypatch, caplog):
-    read = checkpoints_module._read
+    read = checkpoints_module.read_part
 
     def overtaken(folder, manifest, *rest):
         if manifest.step == 2:
             save(run, [3], keep=1)
         return read(folder, manifest, *rest)
 
-    monkeypatch.setattr(checkpoints_module, "_read", overtaken)
+    monkeypatch.setattr(checkpoints_module, "read_part", overtaken)
     assert_same(restore_params(run, "latest"), state_at(3).params)
     assert not caplog.records
 

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from rlx.checkpoints import Step, restore_part, whole_checkpoint
+from rlx.checkpoints import Step, read_part, whole_checkpoint
 from rlx.config import parse
 from rlx.config.stages import locate_stage, stage_of
 from rlx.errors import InputError
@@ -139,7 +139,7 @@ class Trained(Pretrained):
         return self._restore("lora", abstract)
 
     def _restore(self, part: str, abstract: Any) -> Any:
-        return restore_part(self.run, f"params.{part}", abstract, self.manifest.step)
+        return read_part(self.run, self.manifest, abstract, f"params.{part}")
 
 
 def _merge(weights: Any, adapters: Any, scale: float) -> Any:
