@@ -133,10 +133,12 @@ def fingerprint(rows: Rows) -> str:
 
     Every row counts, except in a class of the user's own, of which 10,000 are read at most.
     """
+    if isinstance(rows, StoredRows):
+        return f"{len(rows)} rows, {rows.digest[:16]}"
     if isinstance(rows, Mixture):
         digest = hashlib.sha256(" ".join(map(fingerprint, rows.members.values())).encode())
     else:
-        digest = hashlib.sha256(rows.digest.encode() if isinstance(rows, StoredRows) else b"")
+        digest = hashlib.sha256()
         stride = 1 if isinstance(rows, list | tuple) else len(rows) // _ALWAYS_CHECKED + 1
         for index in range(0, len(rows), stride):
             # Of any other object only the type counts, since its repr may hold an address.

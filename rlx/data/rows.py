@@ -53,7 +53,7 @@ class StoredRows:
                 "Set TMPDIR to a folder with room for it."
             ) from error
         self._kept: Sequence[int] = range(len(self._offsets) - 1)
-        self.digest = digest.hexdigest()  # Of every row, before any selection.
+        self.digest = digest.hexdigest()  # Of every row, and of any selection.
 
     def __len__(self) -> int:
         return len(self._kept)
@@ -70,7 +70,8 @@ class StoredRows:
     def select(self, indices: Iterable[int]) -> Self:
         """These rows only. They share the file."""
         selection = copy.copy(self)
-        selection._kept = array.array("q", (self._kept[index] for index in indices))
+        selection._kept = kept = array.array("q", (self._kept[index] for index in indices))
+        selection.digest = hashlib.sha256(self.digest.encode() + kept.tobytes()).hexdigest()
         return selection
 
     def _record(self, index: int) -> Record:

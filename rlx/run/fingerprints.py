@@ -4,6 +4,7 @@ import ast
 import hashlib
 import importlib
 import sysconfig
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from rlx.errors import InputError
 
 _SHIPPED = ("rlx.experiments.", "rlx.configs.")
 _INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+_PARSING = threading.Lock()  # Python 3.11 can fail when two threads build syntax trees at once.
 
 
 def fingerprint_code(config: Any) -> dict[str, str]:
@@ -23,7 +25,8 @@ def fingerprint(reference: str) -> str:
     """Covers the function and what it uses of its own file, without comments and docstrings."""
     file, name = _own_file(reference), reference.rpartition(":")[2].partition(".")[0]
     try:
-        tree = ast.parse(Path(file or "").read_bytes())
+        with _PARSING:
+            tree = ast.parse(Path(file or "").read_bytes())
     except (OSError, SyntaxError) as error:
         raise InputError(f"{file} cannot be read: {error}") from error
     for node in ast.walk(tree):

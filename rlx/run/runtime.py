@@ -28,6 +28,11 @@ def prepare() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None and jax.process_count() == 1:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "rlx" / "jax"
         jax.config.update("jax_compilation_cache_dir", str(cache))
+    # A run has many programs that compile within JAX's default threshold, and they add up.
+    threshold = "jax_persistent_cache_min_compile_time_secs"
+    is_default = jax.config.values[threshold] == 1 and threshold.upper() not in os.environ
+    if is_default and jax.process_count() == 1:
+        jax.config.update(threshold, 0.0)
     show_progress(hosts.is_leader())
 
 

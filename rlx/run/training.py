@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import json
 import logging
@@ -39,7 +38,12 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | RunFolder) -> di
         folder.check(dump(settings), settings.MAY_CHANGE)
     _check_references(settings)
     home = RunFolder(settings.stage_dir or folder.path / STAGES)
-    rehearse = functools.cache(lambda: _rehearse(settings, {}))
+    unrehearsed = [settings]
+
+    def rehearse(surveyed: Settings) -> None:
+        if unrehearsed:
+            _rehearse(unrehearsed.pop(), {}, surveyed)
+
     stages = _run_stages(settings, {}, home, rehearse, folder)
     with contextlib.ExitStack() as cleanup:
         job = _make_job(settings, stages, cleanup)
@@ -79,7 +83,7 @@ def _run_stages(
     settings: Settings,
     earlier: Mapping[str, str],
     home: RunFolder,
-    rehearse: Callable[[], None],
+    rehearse: Callable[[Settings], None],
     started: RunFolder | None = None,
 ) -> dict[str, str]:
     """The folders of all the stages that `settings` may refer to, each finished."""
@@ -98,10 +102,11 @@ def _run_stages(
             if _is_finished(folder, stage):
                 logger.info("Stage %s: reusing %s.", name, folder.path)
             else:
-                rehearse()
-                logger.info("Stage %s: running in %s.", name, folder.path)
                 with _blaming(name):
                     job.survey()
+                rehearse(written)
+                logger.info("Stage %s: running in %s.", name, folder.path)
+                with _blaming(name):
                     _finish(job, stage, folder, visible)
         folders[name] = os.fspath(folder.path)
     return folders
@@ -139,15 +144,17 @@ def _own(settings: Settings) -> dict[str, Any]:
     return {key: value for key, value in dump(settings).items() if key != "stages"}
 
 
-def _rehearse(settings: Settings, earlier: Mapping[str, str]) -> None:
+def _rehearse(settings: Settings, earlier: Mapping[str, str], surveyed: Settings) -> None:
     """Finds bad input in later jobs before an earlier one has cost anything.
 
     A model that a stage has yet to train is played by the one it starts from.
     """
+    if settings is surveyed:
+        return
     models = dict(earlier)
     for name, stage in settings.stages.items():
         with _blaming(name):
-            _rehearse(stage, models)
+            _rehearse(stage, models, surveyed)
         models[name] = starting_model(stage, models)
     settings.check()
     own = _own(settings)
