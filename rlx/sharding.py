@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from pydantic import PositiveInt
 from rlx.errors import InputError
 
 Rules = Mapping[str, tuple[str, ...]]
+Axes = tuple[str | None, ...]
 
 TRAINING: Rules = {
     "batch": ("data", "fsdp"),
@@ -77,6 +78,10 @@ class Layout:
         return self.mesh.devices.flat[0].platform
 
     @property
+    def is_one_cpu(self) -> bool:
+        return self.platform == "cpu" and self.mesh.size == 1
+
+    @property
     def replicated(self) -> NamedSharding:
         return self.sharding()
 
@@ -94,6 +99,17 @@ class Layout:
     def constrain(self, x: jax.Array, *axes: str | None) -> jax.Array:
         """Pins the leading axes of an array inside `jit`. The others are replicated."""
         return jax.lax.with_sharding_constraint(x, self.sharding(*axes))
+
+    def on_shards(
+        self, fn: Callable[..., Any], inputs: Sequence[Axes], output: Axes
+    ) -> Callable[..., Any]:
+        """`fn` of each device's own pieces, given the leading axes of its arguments and result."""
+        if self.mesh.size == 1:
+            return fn
+        specs = tuple(self.spec(*axes) for axes in inputs)
+        return jax.shard_map(
+            fn, mesh=self.mesh, in_specs=specs, out_specs=self.spec(*output), check_vma=False
+        )
 
     def put(self, tree: Any, *axes: str | None) -> Any:
         """Places arrays that every host holds whole. Each device takes its own piece."""

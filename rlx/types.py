@@ -41,9 +41,18 @@ class Rollouts(struct.PyTreeNode):
     logprobs: Float[Array, "B G T"]  # The sampler's, after temperature and before top-k or top-p.
     entropy: Float[Array, "B G T"]  # Of that same distribution.
     ends: Int[Array, "B G"]  # Values of `End`.
-    old_logprobs: Float[Array, "B G T"] | None = None  # The trainer's, at the weights that sampled.
+    old_logprobs: Float[Array, "B G T"] | None = None  # The trainer's, before it learns from them.
     reference_logprobs: Float[Array, "B G T"] | None = None
     values: Float[Array, "B G T"] | None = None  # The critic's, of the text before each token.
+
+    @classmethod
+    def blank(cls, prompts: int, prompt_width: int, group_size: int, max_tokens: int) -> "Rollouts":
+        """Zeros in the shapes and dtypes that the sampler gives."""
+        each = jnp.zeros((prompts, group_size), jnp.int32)
+        tokens = jnp.zeros((prompts, group_size, max_tokens), jnp.int32)
+        floats = tokens.astype(jnp.float32)
+        first = jnp.zeros((prompts, prompt_width), jnp.int32)
+        return cls(first, each[:, 0], tokens, each, tokens > 0, floats, floats, each)
 
     @property
     def finished(self) -> Bool[Array, "B G"]:

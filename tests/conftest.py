@@ -5,9 +5,11 @@ from pathlib import Path
 import pytest
 
 # Tests run on the CPU, as eight devices, and never look for a cloud metadata server.
-os.environ["JAX_PLATFORMS"] = "cpu"
+# RLX_TEST_PLATFORM=cuda or tpu is for test_accelerator.py.
+os.environ["JAX_PLATFORMS"] = os.environ.get("RLX_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # Toy models take longer to compile than to run.
+if os.environ["JAX_PLATFORMS"] == "cpu":  # Toy models take longer to compile than to run.
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # On several threads, PyTorch's first cosine can be off by 1e-4: a race in MKL's dispatch.

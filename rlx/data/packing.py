@@ -24,6 +24,11 @@ class Packed(struct.PyTreeNode):
     sources: Int[Array, "R L"]  # The index in the row whose hidden state predicts the target.
     slots: Int[Array, "R L"]  # The target's flat index in [B, G, T], or NO_SLOT.
 
+    @property
+    def filled(self) -> Bool[Array, "R L"]:
+        """False for padding, which has neither an ancestor nor a descendant."""
+        return (self.positions > 0) | (self.ends > np.arange(self.ends.shape[1]) + 1)
+
 
 class _Tree(NamedTuple):
     """A prompt with some or all of its samples."""

@@ -1,6 +1,7 @@
 """From rows to graded samples: the half of RL that evaluation shares."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rlx import hosts
@@ -12,7 +13,7 @@ from rlx.errors import InputError, suggest
 from rlx.jobs.base import CommonSettings
 from rlx.jobs.model import Model
 from rlx.rewards import Grader
-from rlx.rewards.rollouts import Graded, GradingSettings, grade
+from rlx.rewards.rollouts import Graded, GradingSettings, start_grading
 from rlx.sampling import Sampler, SamplingSettings
 from rlx.types import Rollouts
 
@@ -63,10 +64,14 @@ class Actor:
         with hosts.failing_together():
             grading = (settings.grading.timeout, settings.grading.workers, settings.reward_sources)
             self.grader = cleanup.enter_context(Grader(settings.rewards, *grading))
-            self.sampler = Sampler(blueprint, chat, settings.sampling, settings.compute.slots)
+            slots = settings.compute.slots
+            self.sampler = Sampler(blueprint, chat, settings.sampling, slots, self.model.meter)
+
+    def start_grading(self, prompts: Prompts, rollouts: Rollouts) -> Callable[[], Graded]:
+        return start_grading(self.grader, self.rewards, self.sampler, prompts, rollouts)
 
     def grade(self, prompts: Prompts, rollouts: Rollouts) -> Graded:
-        return grade(self.grader, self.rewards, self.sampler, prompts, rollouts)
+        return self.start_grading(prompts, rollouts)()
 
     def check_sources(self, *data_sets: Rows) -> None:
         """Refuses a misspelt source of a mixture, which would turn its reward off."""

@@ -3,8 +3,7 @@
 import contextlib
 import dataclasses
 import enum
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Protocol
 
 import jax
@@ -48,6 +47,7 @@ class Settings(CommonSettings):
     keep_checkpoints: PositiveInt = 2  # The best is kept besides.
     evaluate_every: NonNegativeInt = 0  # 0 evaluates only before and after.
     patience: PositiveInt = 5  # Steps in a row with one fault, after which the run stops.
+    profile_step: PositiveInt | None = None  # The step of which JAX's profiler takes a trace.
     wandb: WandbSettings = dataclasses.field(default_factory=WandbSettings)
     stages: dict[str, Any] = dataclasses.field(default_factory=dict)  # Earlier jobs' settings.
     fixed_seed: bool = False  # As a stage, it does not add the recipe's seed to its own.
@@ -56,7 +56,7 @@ class Settings(CommonSettings):
     # The keys in which a resumed run may differ from its first attempt.
     MAY_CHANGE: ClassVar[tuple[str, ...]] = (
         *("steps", "checkpoint_every", "keep_checkpoints", "evaluate_every", "patience"),
-        *("mesh", "compute", "wandb", "stage_dir"),
+        *("mesh", "compute", "profile_step", "wandb", "stage_dir"),
         "stages",  # Each has a folder of its own, which is named after its settings.
     )
 
@@ -111,14 +111,6 @@ class Purpose(enum.IntEnum):
 def key_for(seed: int, purpose: Purpose, step: int = 0) -> jax.Array:
     """A key that depends on nothing that a restart, a mesh or a host could change."""
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), purpose.value), step)
-
-
-@contextlib.contextmanager
-def timed(times: dict[str, float], phase: str) -> Iterator[None]:
-    """Adds the block's seconds to `time/<phase>`."""
-    start = time.perf_counter()
-    yield
-    times[f"time/{phase}"] = times.get(f"time/{phase}", 0.0) + time.perf_counter() - start
 
 
 def abstract_replicated(make: Callable[[], Any], layout: Layout) -> Any:

@@ -1,19 +1,38 @@
-"""Filling a step's batch with graded groups, sampling again for those that a filter refuses."""
+"""A step's batch of graded groups: sampled now or a step ahead, and refilled after a filter."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool
+from flax import struct
+from jaxtyping import Array, Bool, Int
 
-from rlx.data import Stream
 from rlx.errors import InputError
 from rlx.evals.policy import marks
 from rlx.jobs.actor import Actor
-from rlx.jobs.base import timed
+from rlx.jobs.base import Purpose, key_for
+from rlx.jobs.feed import Batches
 from rlx.jobs.rl_settings import RLSettings
 from rlx.rewards.rollouts import Graded
-from rlx.types import Channel, Variables
+from rlx.types import Channel, Rollouts, Scores, Variables
+
+
+class Ahead(struct.PyTreeNode):
+    """The next step's samples. Their rewards are not state: a resumed run grades them again."""
+
+    position: Int[Array, ""]
+    rollouts: Rollouts
+
+
+@dataclasses.dataclass(frozen=True)
+class Started:
+    """A step's first groups, which are being graded."""
+
+    rollouts: Rollouts
+    wait: Callable[[], Graded]
+    dropped: int  # Rows that were passed over for their length.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,40 +40,103 @@ class Collected:
     sampled: Graded  # Every group. Metrics come from here, so that no filter flatters them.
     batch: Graded  # `batch_size` of them, the accepted as far as they go.
     accepted: Bool[np.ndarray, " B"]  # False for a group that only fills the batch.
-    dropped: int  # Rows that were passed over for their length.
+    dropped: int
+
+    # A group that only fills the batch has no token and no score, so nothing counts it.
+    @property
+    def rollouts(self) -> Rollouts:
+        rollouts = self.batch.rollouts
+        return rollouts.replace(mask=rollouts.mask & self.accepted[:, None, None])
 
     @property
-    def rows_used(self) -> int:
-        return len(self.sampled.rollouts.lengths) + self.dropped
+    def scores(self) -> Scores:
+        real = self.accepted[:, None]
+        return {name: c.replace(valid=c.valid & real) for name, c in self.batch.scores.items()}
 
 
-def collect(
-    settings: RLSettings,
-    actor: Actor,
-    variables: Variables,
-    stream: Stream,
-    position: int,
-    key: jax.Array,
-    times: dict[str, float],
-) -> Collected:
-    size, sampled, dropped = settings.batch_size, None, 0
-    for refill in range(settings.max_refills + 1):
-        with timed(times, "data"):
-            prompts = actor.reader.take(stream, position + refill * size + dropped, size)
-            dropped += prompts.dropped
-        with timed(times, "sample"):
-            own_key = jax.random.fold_in(key, 2**31 + refill) if refill else key
-            rollouts = actor.sampler(variables, prompts.tokens, own_key)
-        with timed(times, "reward"):
-            more = actor.grade(prompts, rollouts)
-            sampled = sampled + more if sampled else more
-        if (accepted := _accepted(settings, sampled)).sum() >= size:
-            break
-    assert sampled
-    chosen = np.argsort(~accepted, kind="stable")[:size]
-    if not accepted[chosen].all():  # Dealt out, so that the minibatches are equally short.
-        chosen = chosen.reshape(-1, settings.minibatches).T.ravel()
-    return Collected(sampled, sampled.take(chosen.tolist()), accepted[chosen], dropped)
+def draw(
+    actor: Actor, batches: Batches, variables: Variables, position: int, key: jax.Array
+) -> Rollouts:
+    """Samples for the batch at `position`, and tokenises the following one meanwhile."""
+    with actor.model.meter.phase("data"):
+        prompts = batches.at(position).tokens
+    with actor.model.meter.phase("sample"):
+        return actor.sampler(variables, prompts, key, lambda: batches.read_next(position))
+
+
+class Collector:
+    """Its methods take the stream's position, and return the position after what they used."""
+
+    def __init__(self, settings: RLSettings, actor: Actor, batches: Batches) -> None:
+        self.settings, self.actor, self.batches = settings, actor, batches
+        self.meter, self.layout = actor.model.meter, actor.model.blueprint.layout
+        self._under_way: tuple[Ahead, Started] | None = None
+
+    def start(
+        self, variables: Variables, ahead: Ahead | None, position: int, step: int
+    ) -> tuple[Started, Ahead | None, int]:
+        """This step's groups. If they were sampled `ahead`, it samples the next step's."""
+        if ahead is None:
+            rollouts = draw(self.actor, self.batches, variables, position, self._key(step))
+            return self._grade(position, rollouts), None, self.batches.after(position)
+        if self._under_way and self._under_way[0] is ahead:
+            started = self._under_way[1]
+        else:
+            started = self._grade(int(ahead.position), jax.device_get(ahead.rollouts))
+        return started, *self.sample_ahead(variables, position, step + 1)
+
+    def sample_ahead(self, variables: Variables, position: int, step: int) -> tuple[Ahead, int]:
+        """The samples for `step`, whose grading begins now."""
+        rollouts = draw(self.actor, self.batches, variables, position, self._key(step))
+        width = self.settings.prompts.max_tokens  # A state's shapes cannot vary.
+        prompts = np.pad(rollouts.prompts, [(0, 0), (0, width)])[:, :width]
+        rollouts = rollouts.replace(prompts=prompts)
+        ahead = self.layout.put(Ahead(np.int32(position), rollouts))  # type: ignore[arg-type]
+        if step <= self.settings.steps:
+            self._under_way = (ahead, self._grade(position, rollouts))
+        return ahead, self.batches.after(position)
+
+    def blank_ahead(self) -> Ahead:
+        settings = self.settings
+        sizes = (settings.prompts.max_tokens, settings.sampling.group_size)
+        position: Any = np.int32(0)
+        return Ahead(
+            position, Rollouts.blank(settings.batch_size, *sizes, settings.sampling.max_tokens)
+        )
+
+    def finish(
+        self, started: Started, variables: Variables, position: int, step: int
+    ) -> tuple[Collected, int]:
+        """Waits for the rewards, and samples again for the groups that the filter refuses."""
+        settings, dropped = self.settings, started.dropped
+        with self.meter.phase("reward"):
+            sampled = started.wait()
+        accepted = _accepted(settings, sampled)
+        if settings.group_filter is None:
+            return Collected(sampled, sampled, accepted, dropped), position
+        for refill in range(1, settings.max_refills + 1):
+            if accepted.sum() >= settings.batch_size:
+                break
+            key = jax.random.fold_in(self._key(step), 2**31 + refill)
+            more = self._grade(position, draw(self.actor, self.batches, variables, position, key))
+            with self.meter.phase("reward"):
+                sampled += more.wait()
+            accepted = _accepted(settings, sampled)
+            dropped, position = dropped + more.dropped, self.batches.after(position)
+        chosen = np.argsort(~accepted, kind="stable")[: settings.batch_size]
+        if not accepted[chosen].all():  # Dealt out, so that the minibatches are equally short.
+            chosen = chosen.reshape(-1, settings.minibatches).T.ravel()
+        return Collected(
+            sampled, sampled.take(chosen.tolist()), accepted[chosen], dropped
+        ), position
+
+    def _grade(self, position: int, rollouts: Rollouts) -> Started:
+        with self.meter.phase("reward"):
+            prompts = self.batches.at(position)
+            return Started(rollouts, self.actor.start_grading(prompts, rollouts), prompts.dropped)
+
+    def _key(self, step: int) -> jax.Array:
+        return key_for(self.settings.seed, Purpose.SAMPLE, step)
 
 
 def _accepted(settings: RLSettings, graded: Graded) -> Bool[np.ndarray, " B"]:

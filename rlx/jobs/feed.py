@@ -1,5 +1,7 @@
 """A job's data: the stream of training rows, and the held-out rows."""
 
+import contextlib
+import functools
 from dataclasses import dataclass, field
 
 from pydantic import PositiveInt
@@ -54,5 +56,24 @@ class Feed:
             return None
         return reader.read_at_most(self.held_out, self.evaluation.limit)
 
+    def batches(self, reader: PromptReader) -> "Batches":
+        return Batches(reader, self.stream, self.settings.batch_size)
+
     def fingerprints(self) -> dict[str, str]:
         return {"data": fingerprint(self.stream.rows), "held-out data": fingerprint(self.held_out)}
+
+
+class Batches:
+    """The batch at each position of the stream. The latest few are kept, to be read ahead."""
+
+    def __init__(self, reader: PromptReader, stream: data.Stream, size: int) -> None:
+        self.size = size
+        self.at = functools.lru_cache(4)(functools.partial(reader.take, stream, count=size))
+
+    def after(self, position: int) -> int:
+        return position + self.size + self.at(position).dropped
+
+    def read_next(self, position: int) -> None:
+        """Tokenises the following batch. A bad row is reported only if a step does reach it."""
+        with contextlib.suppress(InputError):
+            self.at(self.after(position))

@@ -1,22 +1,24 @@
 """The update: gradients summed over micro-batches of packed rows, then one optimiser step."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from rlx import losses
 from rlx.config import Component
-from rlx.data.packing import Packed, pack
+from rlx.data.packing import Packed, bucket, pack
 from rlx.errors import InputError
 from rlx.losses.ratios import old_logprobs
 from rlx.losses.terms import active, mean_parts, traits
-from rlx.models import policy
+from rlx.meter import Meter
+from rlx.models import flops, policy
 from rlx.models.huggingface import Pretrained
 from rlx.models.layers import Blueprint
 from rlx.models.policy import ComputeSettings
@@ -24,6 +26,8 @@ from rlx.models.scoring import predict
 from rlx.rewards.rollouts import mean
 from rlx.sharding import shardings_of
 from rlx.types import Rollouts, Variables
+
+_PLAIN_ROW = 1024  # Long enough for fast products, and short enough for cheap attention.
 
 
 class Learner:
@@ -39,12 +43,14 @@ class Learner:
         loss: Mapping[str, Component],
         optimizer: Component,
         temperature: float = 1.0,
+        importance: Component | None = None,
+        meter: Meter | None = None,
     ) -> None:
         self.blueprint, self.compute, self.temperature = blueprint, compute, float(temperature)
         self.terms = active(loss)
         if not self.terms:
             raise InputError("The loss has no term with a weight other than 0.")
-        self.optimizer = optimizer
+        self.optimizer, self.importance, self.meter = optimizer, importance, meter or Meter()
         weights = policy.abstract_trainable(blueprint)
         self.abstract = (weights, _abstract_moments(optimizer, weights, blueprint))
 
@@ -56,7 +62,9 @@ class Learner:
         self.accumulate = jax.jit(
             _accumulate, static_argnums=(0, 1), donate_argnums=2, out_shardings=(params, whole)
         )
-        self.apply = jax.jit(_apply, donate_argnums=(1, 2), out_shardings=(params, moments, whole))
+        # Apart, so that the step can overwrite the state in one pass, and keeps no second copy.
+        self.inspect = jax.jit(_inspect, out_shardings=whole)
+        self.apply = jax.jit(_apply, donate_argnums=(1, 2), out_shardings=(params, moments))
 
     def start(self, pretrained: Pretrained, key: jax.Array) -> tuple[Variables, Any]:
         """The first weights, and the optimiser's first state."""
@@ -67,48 +75,70 @@ class Learner:
         """The sampled tokens' teacher-forced log-probs, or a critic's values. 0 elsewhere."""
         static = (self.blueprint, self.compute.logit_chunk, rollouts.tokens.shape)
         total = np.zeros(rollouts.tokens.shape, np.float32)
-        for rows in self._pack(rollouts):
+        for rows in self._pack(rollouts, passes=1):
             total += np.asarray(self.score(*static, variables, rows, self.temperature))
         return total
 
     def gradients(
-        self, params: Variables, frozen: Variables, batch: losses.Batch
+        self,
+        params: Variables,
+        frozen: Variables,
+        batch: losses.Batch,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> tuple[Variables, dict[str, float]]:
-        """The gradient of the loss on `batch`, and its metrics."""
+        """The gradient of the loss and its metrics. The host calls `meanwhile` as devices work."""
         skip = all(traits(member).follows_advantage for member in self.terms.values())
-        micro_batches = self._pack(
-            batch.rollouts, np.asarray(batch.has_advantage) if skip else None
-        )
+        keep = np.asarray(batch.has_advantage) if skip else True
+        micro_batches = self._pack(batch.rollouts, flops.passes_in_update(self.blueprint), keep)
         # The rows hold the prompts now. Kept here, each new width would compile the update again.
         rollouts = batch.rollouts.replace(prompts=batch.rollouts.prompts[:, :0])
         batch = self.blueprint.layout.put(batch.replace(rollouts=rollouts))
         static = (self.blueprint, self.compute.logit_chunk)
+        loss = (self.terms, self.importance, self.temperature)
         grads, parts = self.zeros(params), []
         for rows in micro_batches:
-            grads, part = self.accumulate(
-                *static, grads, params, frozen, rows, batch, self.terms, self.temperature
-            )
+            grads, part = self.accumulate(*static, grads, params, frozen, rows, batch, *loss)
             parts.append(part)
+        meanwhile()
         sums = jax.tree.map(lambda *pairs: sum(pairs), *jax.device_get(parts)) if parts else {}
         metrics = {name: float(top / (bottom or 1)) for name, (top, bottom) in sums.items()}
         return grads, {"loss": 0.0, **metrics}
 
     def update(
-        self, params: Variables, moments: Any, frozen: Variables, batch: losses.Batch
+        self,
+        params: Variables,
+        moments: Any,
+        frozen: Variables,
+        batch: losses.Batch,
+        meanwhile: Callable[[], object] = lambda: None,
     ) -> tuple[Variables, Any, dict[str, float]]:
         """One optimiser step, which donates `params` and `moments`.
 
         One that is not finite changes nothing, and has the metric `skipped`.
         """
-        grads, metrics = self.gradients(params, frozen, batch)
-        params, moments, more = self.apply(self.optimizer, params, moments, grads, metrics["loss"])
-        return params, moments, metrics | {name: float(value) for name, value in more.items()}
+        grads, metrics = self.gradients(params, frozen, batch, meanwhile)
+        arguments = (self.optimizer, params, moments, grads)
+        norm, step_norm = map(float, self.inspect(*arguments))
+        if finite := math.isfinite(metrics["loss"] + norm + step_norm):
+            params, moments = jax.block_until_ready(self.apply(*arguments))
+        return params, moments, metrics | {"grad_norm": norm, "skipped": float(not finite)}
 
-    def _pack(self, rollouts: Rollouts, keep: Bool[Any, "B G"] | None = None) -> list[Packed]:
-        layout = self.blueprint.layout
-        sizes = (layout.shards("batch"), self.compute.row_tokens)
-        micro_batches = pack(rollouts, *sizes, keep, self.compute.pad_rows)
-        return layout.put(micro_batches, "batch")
+    def _pack(self, rollouts: Rollouts, passes: int, keep: Any = True) -> list[Packed]:
+        blueprint, compute = self.blueprint, self.compute
+        lengths = np.where(rollouts.mask.any(-1) & keep, rollouts.lengths, 0)
+        row_tokens = compute.row_tokens
+        if not (blueprint.fused_attention or compute.pad_rows):
+            # Plain attention pays for every pair of tokens in a row, related or not.
+            longest = int((rollouts.prompt_lengths[:, None] + lengths).max())
+            row_tokens = min(row_tokens, max(_PLAIN_ROW, bucket(2 * longest)))
+        shards = blueprint.layout.shards("batch")
+        micro_batches = pack(rollouts, shards, row_tokens, lengths > 0, compute.pad_rows)
+        self.meter.flops += passes * flops.forward(
+            blueprint.architecture, rollouts.prompt_lengths, lengths, not blueprint.value_head
+        )
+        filled = np.array([rows.filled for rows in micro_batches])
+        self.meter.fill("padding_share", int(filled.sum()), filled.size)
+        return blueprint.layout.put(micro_batches, "batch")
 
 
 def summarize(updates: Sequence[Mapping[str, float]]) -> tuple[dict[str, float], int, str | None]:
@@ -171,6 +201,7 @@ def _accumulate(
     rows: Packed,
     batch: losses.Batch,
     terms: Mapping[str, Component],
+    importance: Component | None,
     temperature: float,
 ) -> tuple[Variables, dict[str, Array]]:
     sampled = batch.rollouts.logprobs
@@ -180,7 +211,7 @@ def _accumulate(
         tokens = losses.Tokens(
             jnp.where(now.present, now.logprobs, sampled), now.entropy, now.values
         )
-        value, metrics = losses.evaluate(terms, tokens, batch, now.present)
+        value, metrics = losses.evaluate(terms, tokens, batch, now.present, importance)
         if batch.advantages and not blueprint.value_head:
             gap = jnp.abs(old_logprobs(tokens, batch) - sampled)
             metrics["sampler_gap"] = mean_parts(gap, now.present)
@@ -190,12 +221,15 @@ def _accumulate(
     return jax.tree.map(jnp.add, grads, more), metrics
 
 
+def _inspect(
+    optimizer: Component, params: Variables, moments: Any, grads: Variables
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The norms of the gradient and of the step that it would cause."""
+    return optax.tree.norm(grads), optax.tree.norm(optimizer().update(grads, moments, params)[0])
+
+
 def _apply(
-    optimizer: Component, params: Variables, moments: Any, grads: Variables, loss: float
-) -> tuple[Variables, Any, dict[str, Array]]:
-    norm = optax.tree.norm(grads)
-    updates, new_moments = optimizer().update(grads, moments, params)
-    finite = jnp.isfinite(loss + norm + optax.tree.norm(updates))
-    new = (optax.apply_updates(params, updates), new_moments)
-    params, moments = optax.tree.where(finite, new, (params, moments))
-    return params, moments, {"grad_norm": norm, "skipped": ~finite}
+    optimizer: Component, params: Variables, moments: Any, grads: Variables
+) -> tuple[Variables, Any]:
+    updates, moments = optimizer().update(grads, moments, params)
+    return optax.apply_updates(params, updates), moments

@@ -8,7 +8,8 @@ from rlx.data.batches import PromptSettings
 from rlx.data.chat import open_chat
 from rlx.errors import InputError
 from rlx.jobs.base import CommonSettings
-from rlx.models import policy
+from rlx.meter import Meter
+from rlx.models import flops, policy
 from rlx.models.sources import Trained, open_model
 from rlx.sharding import make_mesh
 from rlx.types import Variables
@@ -42,6 +43,7 @@ class Model:
                 prompts.chat_template,
                 prompts.template_options,
             )
+        self.meter = Meter(functools.partial(flops.peak, self.blueprint))
 
     @functools.cached_property
     def base(self) -> Variables:

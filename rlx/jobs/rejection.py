@@ -15,7 +15,8 @@ from rlx.errors import InputError
 from rlx.evals.policy import correct
 from rlx.jobs import base
 from rlx.jobs.actor import Actor, ActorSettings
-from rlx.jobs.base import Purpose, Report, abstract_replicated, key_for, timed
+from rlx.jobs.base import Purpose, Report, abstract_replicated, key_for
+from rlx.jobs.collect import draw
 from rlx.jobs.feed import Feed, FeedSettings
 from rlx.rewards.rollouts import Graded
 
@@ -46,19 +47,19 @@ class RejectionSampling:
         self.settings, self.feed = settings, Feed(settings)
         self.actor = Actor(settings, cleanup, trains=False)
         self.model, self.layout = self.actor.model, self.actor.model.blueprint.layout
+        self.batches = self.feed.batches(self.actor.reader)
 
     def survey(self) -> None:
         self.actor.check_sources(self.feed.stream.rows)
         self.feed.survey(self.actor.reader)
 
     def step(self, state: State, step: int) -> tuple[State, Report]:
-        settings, times, position = self.settings, dict[str, float](), int(state.position)
-        with timed(times, "data"):
-            prompts = self.actor.reader.take(self.feed.stream, position, settings.batch_size)
-        with timed(times, "sample"):
-            key = key_for(settings.seed, Purpose.SAMPLE, step)
-            rollouts = self.actor.sampler(self.model.base, prompts.tokens, key)
-        with timed(times, "reward"):
+        settings, meter, position = self.settings, self.model.meter, int(state.position)
+        meter.start()
+        key = key_for(settings.seed, Purpose.SAMPLE, step)
+        rollouts = draw(self.actor, self.batches, self.model.base, position, key)
+        prompts = self.batches.at(position)
+        with meter.phase("reward"):
             graded = self.actor.grade(prompts, rollouts)
         is_correct = correct(graded, settings.correct_channels)
         accepted = np.asarray(rollouts.finished) & ~np.isnan(graded.totals)
@@ -66,6 +67,7 @@ class RejectionSampling:
         mine = {b: list(_best(graded, b, accepted[b]))[: settings.keep] for b in graded.samples}
         rows = [row for group in hosts.merge(mine).values() for row in group]
 
+        times = meter.read(int(rollouts.mask.sum()))
         report = Report(
             {"accuracy": float(is_correct.mean()), **graded.metrics(), **times},
             counts={**graded.counts(), "dropped_prompts": prompts.dropped, "kept": len(rows)},
@@ -73,8 +75,7 @@ class RejectionSampling:
             concerns={} if rows else {"empty": "no sample was good enough to keep"},
             rows=rows,
         )
-        position += settings.batch_size + prompts.dropped
-        return State(self.layout.put(np.int32(position))), report
+        return State(self.layout.put(np.int32(self.batches.after(position)))), report
 
     def evaluate(self, state: State) -> None:
         return None

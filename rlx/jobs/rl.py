@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -11,14 +12,16 @@ from flax import struct
 from jaxtyping import Array, Int
 
 from rlx import credit, losses
+from rlx.config import Component
 from rlx.evals.policy import summarize
 from rlx.jobs import base, rl_report
 from rlx.jobs.actor import Actor
-from rlx.jobs.base import Purpose, Report, abstract_replicated, key_for, timed
-from rlx.jobs.collect import Collected, collect
+from rlx.jobs.base import Purpose, Report, abstract_replicated, key_for
+from rlx.jobs.collect import Ahead, Collected, Collector
 from rlx.jobs.feed import Feed
 from rlx.jobs.learner import Learner
 from rlx.jobs.rl_settings import RLSettings
+from rlx.meter import Meter
 from rlx.models.layers import Blueprint
 from rlx.types import Rollouts, Variables
 
@@ -29,6 +32,7 @@ class State(struct.PyTreeNode):
     critic: tuple[Variables, Any] | None  # Its own params and moments.
     credit: tuple[Any, ...]
     position: Int[Array, ""]  # In the stream of rows, over all hosts.
+    ahead: Ahead | None = None
 
 
 class RL:
@@ -40,32 +44,36 @@ class RL:
         self.feed = Feed(settings, settings.evaluation)
         self.actor = Actor(settings, cleanup)
         self.model, self.layout = self.actor.model, self.actor.model.blueprint.layout
-        self.learner, self.critic = make_learners(settings, self.model.blueprint)
+        self.collector = Collector(settings, self.actor, self.feed.batches(self.actor.reader))
+        self.learner, self.critic = make_learners(settings, self.model.blueprint, self.model.meter)
 
     def survey(self) -> None:
         self.actor.check_sources(self.feed.stream.rows, self.feed.held_out)
         self.held_out = self.feed.survey(self.actor.reader)
 
     def step(self, state: State, step: int) -> tuple[State, Report]:
-        settings, times, position = self.settings, dict[str, float](), int(state.position)
-        key, weights = (
-            key_for(settings.seed, Purpose.SAMPLE, step),
-            self.model.frozen | state.params,
+        settings, meter, weights = self.settings, self.model.meter, self.model.frozen | state.params
+        meter.start()
+        started, ahead, position = self.collector.start(
+            weights, state.ahead, int(state.position), step
         )
-        groups = collect(settings, self.actor, weights, self.feed.stream, position, key, times)
-        with timed(times, "credit"):
-            batch, credit_state = self._assign_credit(state, groups)
-        with timed(times, "update"):
+        # These passes overlap the grading, unless a filter has yet to say which groups need them.
+        extras = {} if settings.group_filter else self._extras(state, started.rollouts)
+        groups, position = self.collector.finish(started, weights, position, step)
+        extras = extras or self._extras(state, groups.rollouts)
+        with meter.phase("credit"):
+            batch, credit_state = self._assign_credit(state, groups, extras)
+        with meter.phase("update"):
             (params, moments), updates = self._learn(
                 self.learner, (state.params, state.moments), batch
             )
             critic, critic_updates = self._learn(self.critic, state.critic, batch)
-        small = self.layout.put((credit_state, np.int32(position + groups.rows_used)))
-        report = rl_report.describe(settings, groups, batch, updates, critic_updates, times)
+        small = self.layout.put((credit_state, np.int32(position)))
+        report = rl_report.describe(settings, groups, batch, updates, critic_updates, meter)
         if settings.samples_every and (step == 1 or step % settings.samples_every == 0):
             samples = rl_report.samples(self.model.chat, groups, batch)
             report = dataclasses.replace(report, samples=samples)
-        return State(params, moments, critic, *small), report
+        return State(params, moments, critic, *small, ahead), report
 
     def evaluate(self, state: State) -> Report | None:
         if self.held_out is None:
@@ -89,39 +97,45 @@ class RL:
     def init(self) -> State:
         start = (self.model.pretrained, key_for(self.settings.seed, Purpose.INITIALIZE))
         critic = self.critic.start(*start) if self.critic else None
-        return State(*self.learner.start(*start), critic, *self.layout.put(self._small_start()))
+        params, moments = self.learner.start(*start)
+        ahead, position = None, 0
+        if self.settings.sample_ahead:
+            ahead, position = self.collector.sample_ahead(self.model.frozen | params, 0, step=1)
+        small = self.layout.put((credit.start(self.credit), np.int32(position)))
+        return State(params, moments, critic, *small, ahead)
 
     def abstract_state(self) -> State:
+        def small() -> tuple[Any, ...]:
+            ahead = self.collector.blank_ahead() if self.settings.sample_ahead else None
+            return credit.start(self.credit), np.int32(0), ahead
+
         critic = self.critic.abstract if self.critic else None
-        small = abstract_replicated(self._small_start, self.layout)
-        return State(*self.learner.abstract, critic, *small)
+        return State(*self.learner.abstract, critic, *abstract_replicated(small, self.layout))
 
     def inputs(self) -> dict[str, str]:
         return {"model": self.model.pretrained.fingerprint(), **self.feed.fingerprints()}
 
-    def _small_start(self) -> tuple[Any, ...]:
-        return credit.start(self.credit), np.int32(0)
-
-    def _assign_credit(self, state: State, groups: Collected) -> tuple[losses.Batch, Any]:
-        # A group that only fills the batch has no score and no token, so nothing counts it.
-        real, rollouts = groups.accepted[:, None], groups.batch.rollouts
-        scores = {name: c.replace(valid=c.valid & real) for name, c in groups.batch.scores.items()}
-        rollouts = self._with_extras(state, rollouts.replace(mask=rollouts.mask & real[..., None]))
+    def _assign_credit(
+        self, state: State, groups: Collected, extras: Mapping[str, Any]
+    ) -> tuple[losses.Batch, Any]:
+        scores, rollouts = groups.scores, groups.rollouts.replace(**extras)
         # Small, so every host computes it all, on one device.
         advantages, credit_state = jax.device_get(
             _run_credit(self.credit, scores, rollouts, jax.device_get(state.credit))
         )
         return losses.Batch(rollouts, advantages), credit_state
 
-    def _with_extras(self, state: State, rollouts: Rollouts) -> Rollouts:
+    def _extras(self, state: State, rollouts: Rollouts) -> dict[str, Any]:
+        """The fields of the rollouts that cost a forward pass, as far as a component needs them."""
         wanted, frozen, extras = self.settings.extras, self.model.frozen, {}
-        if "old_logprobs" in wanted:
-            extras["old_logprobs"] = self.learner.predict(frozen | state.params, rollouts)
-        if "reference_logprobs" in wanted:
-            extras["reference_logprobs"] = self.learner.predict(self.model.base, rollouts)
-        if self.critic and state.critic:
-            extras["values"] = self.critic.predict(frozen | state.critic[0], rollouts)
-        return rollouts.replace(**extras)
+        with self.model.meter.phase("score"):
+            if "old_logprobs" in wanted:
+                extras["old_logprobs"] = self.learner.predict(frozen | state.params, rollouts)
+            if "reference_logprobs" in wanted:
+                extras["reference_logprobs"] = self.learner.predict(self.model.base, rollouts)
+            if self.critic and state.critic:
+                extras["values"] = self.critic.predict(frozen | state.critic[0], rollouts)
+        return extras
 
     def _learn(
         self, learner: Learner | None, state: Any, batch: losses.Batch
@@ -140,14 +154,19 @@ class RL:
 _run_credit = jax.jit(credit.run)
 
 
-def make_learners(settings: RLSettings, blueprint: Blueprint) -> tuple[Learner, Learner | None]:
+def make_learners(
+    settings: RLSettings, blueprint: Blueprint, meter: Meter | None = None
+) -> tuple[Learner, Learner | None]:
     """The policy's and the critic's."""
-    compute, critic = settings.compute, settings.critic
-    temperature = settings.sampling.temperature
+    compute, critic, temperature = settings.compute, settings.critic, settings.sampling.temperature
+    # Samples that were drawn ahead come from the weights of a step ago.
+    importance = Component(losses.truncated_importance) if settings.sample_ahead else None
     valuing = dataclasses.replace(blueprint, value_head=True)
     return (
-        Learner(blueprint, compute, settings.loss, settings.optimizer, temperature),
-        Learner(valuing, compute, critic.loss, critic.optimizer) if critic else None,
+        Learner(
+            blueprint, compute, settings.loss, settings.optimizer, temperature, importance, meter
+        ),
+        Learner(valuing, compute, critic.loss, critic.optimizer, meter=meter) if critic else None,
     )
 
 

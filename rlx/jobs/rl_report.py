@@ -11,6 +11,7 @@ from rlx.jobs import learner
 from rlx.jobs.base import Report
 from rlx.jobs.collect import Collected
 from rlx.jobs.rl_settings import RLSettings
+from rlx.meter import Meter
 from rlx.types import weighted_sum
 
 _LOGGED_GROUPS = 4
@@ -22,7 +23,7 @@ def describe(
     batch: losses.Batch,
     updates: Sequence[Mapping[str, float]],
     critic_updates: Sequence[Mapping[str, float]],
-    times: Mapping[str, float],
+    meter: Meter,
 ) -> Report:
     sampled, rollouts = groups.sampled, batch.rollouts
     metrics = {**sampled.metrics(), "loss": 0.0}
@@ -44,7 +45,7 @@ def describe(
     counts |= {"groups": len(sampled.rollouts.lengths), "sampled_tokens": tokens}
     if settings.group_filter:
         counts["missing_groups"] = int((~groups.accepted).sum())
-    metrics |= {**times, "time/tokens_per_second": tokens / sum(times.values())}
+    metrics |= meter.read(tokens)
 
     concerns = {}
     if metrics["dead_groups"] == 1:

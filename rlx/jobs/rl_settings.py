@@ -34,6 +34,7 @@ class RLSettings(ActorSettings, FeedSettings):
     job: str = "rlx.jobs.rl:RL"
     group_filter: Component | None = None  # Groups that it refuses are replaced by new ones.
     max_refills: NonNegativeInt = 8  # Further batches that a step may sample for that.
+    sample_ahead: bool = False  # Samples a step early, so that rewards overlap the update.
     credit: dict[str, Component] = field(
         default_factory=lambda: {
             "combine": Component(credit.combine),

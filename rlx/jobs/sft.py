@@ -16,7 +16,7 @@ from rlx.data import demonstrations
 from rlx.data.batches import PromptReader
 from rlx.errors import InputError
 from rlx.jobs import base
-from rlx.jobs.base import Purpose, Report, abstract_replicated, key_for, timed
+from rlx.jobs.base import Purpose, Report, abstract_replicated, key_for
 from rlx.jobs.feed import Feed, FeedSettings, HeldOutSettings
 from rlx.jobs.learner import Learner, summarize
 from rlx.jobs.model import Model
@@ -63,33 +63,39 @@ class SFT:
         self.settings, self.feed = settings, Feed(settings, settings.evaluation)
         self.model = Model(settings, settings.prompts, settings.prompts.max_tokens)
         blueprint, self.layout = self.model.blueprint, self.model.blueprint.layout
-        self.learner = Learner(blueprint, settings.compute, settings.loss, settings.optimizer)
+        self.learner = Learner(
+            blueprint, settings.compute, settings.loss, settings.optimizer, meter=self.model.meter
+        )
         encode = functools.partial(demonstrations.encode, self.model.chat, settings.turns)
         vocab = blueprint.architecture.vocab
         self.reader = PromptReader(encode, settings.prompts, vocab, noun="conversation")
+        self.batches = self.feed.batches(self.reader)
 
     def survey(self) -> None:
         self.held_out = self.feed.survey(self.reader)
 
     def step(self, state: State, step: int) -> tuple[State, Report]:
-        settings, times, position = self.settings, dict[str, float](), int(state.position)
-        with timed(times, "data"):
-            rows = self.reader.take(self.feed.stream, position, settings.batch_size)
+        settings, meter, position = self.settings, self.model.meter, int(state.position)
+        meter.start()
+        with meter.phase("data"):
+            rows = self.batches.at(position)
             rollouts = demonstrations.as_rollouts(rows.encoded, settings.prompts.max_tokens)
-        with timed(times, "update"):
+        with meter.phase("update"):
             if losses.needs(settings.loss):
                 reference = self.learner.predict(self.model.base, rollouts)
                 rollouts = rollouts.replace(reference_logprobs=reference)
             params, moments, update = self.learner.update(
-                state.params, state.moments, self.model.frozen, losses.Batch(rollouts, {})
+                *(state.params, state.moments, self.model.frozen, losses.Batch(rollouts, {})),
+                meanwhile=lambda: self.batches.read_next(position),
             )
-        position += settings.batch_size + rows.dropped
         metrics, skipped, fault = summarize([update])
         tokens = int(rollouts.mask.sum())
-        times["time/tokens_per_second"] = tokens / sum(times.values())
         counts = {"dropped_prompts": rows.dropped, "skipped_updates": skipped, "tokens": tokens}
-        report = Report(metrics | times, counts=counts, faults={"update": fault} if fault else {})
-        return State(params, moments, self.layout.put(np.int32(position))), report
+        faults = {"update": fault} if fault else {}
+        report = Report(metrics | meter.read(tokens), counts=counts, faults=faults)
+        return State(
+            params, moments, self.layout.put(np.int32(self.batches.after(position)))
+        ), report
 
     def evaluate(self, state: State) -> Report | None:
         if self.held_out is None:

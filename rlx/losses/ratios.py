@@ -20,7 +20,7 @@ def bounded(log_ratio: Float[Array, "..."]) -> Float[Array, "..."]:
 
 
 def old_logprobs(tokens: Tokens, batch: Batch) -> Float[Array, "B G T"]:
-    """The trainer's, at the weights that sampled. On-policy those are its weights now."""
+    """The trainer's, before the batch's first update. With only one, those are its own now."""
     stored = batch.rollouts.old_logprobs
     return jax.lax.stop_gradient(tokens.logprobs) if stored is None else stored
 

@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Bool, Float
@@ -98,15 +99,24 @@ def token_weights(mask: Bool[Array, "B G T"], average: Average) -> Float[Array, 
 
 
 def evaluate(
-    terms: Mapping[str, Component], tokens: Tokens, batch: Batch, present: Bool[Array, "B G T"]
+    terms: Mapping[str, Component],
+    tokens: Tokens,
+    batch: Batch,
+    present: Bool[Array, "B G T"],
+    importance: Component | None = None,
 ) -> tuple[Float[Array, ""], dict[str, Float[Array, " 2"]]]:
     """The `present` tokens' part of the loss, and metrics as (numerator, denominator) pairs.
 
     Both add up over micro-batches. A denominator of 0 marks a metric that is a plain sum.
+    `importance` weighs each term that has no such option of its own set.
     """
     loss, metrics = jnp.zeros(()), {}
     for name, member in terms.items():
         result: Term = member(tokens, batch)
+        if importance and not member.options.get("importance"):
+            weights, logs = importance(tokens, batch)
+            values = result.values * jax.lax.stop_gradient(weights)
+            result = result.replace(values=values, logs={**result.logs, **logs})
         counted = result.mask & present
         shares = result.values * token_weights(result.mask, result.average)
         value = jnp.where(counted, shares, 0).sum()

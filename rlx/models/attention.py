@@ -14,9 +14,12 @@ import einops
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
 from rlx.models.layers import Blueprint
+
+ATTENDED = "attended"  # Names what attention's backward pass needs of its forward pass.
 
 
 class Attention(Protocol):
@@ -30,8 +33,7 @@ class Attention(Protocol):
         q: Float[Array, "R L H D"],
         k: Float[Array, "R L K D"],
         v: Float[Array, "R L K D"],
-        window: Int[Array, ""],
-        cache: Any,
+        layer: Int[Array, ""],
         blueprint: Blueprint,
     ) -> Float[Array, "R L H D"]: ...
 
@@ -47,29 +49,29 @@ class TreeAttention(struct.PyTreeNode):
         q: Float[Array, "R L H D"],
         k: Float[Array, "R L K D"],
         v: Float[Array, "R L K D"],
-        window: Int[Array, ""],
-        cache: None,
+        layer: Int[Array, ""],
         blueprint: Blueprint,
     ) -> Float[Array, "R L H D"]:
         layout, softcap = blueprint.layout, blueprint.architecture.attention_softcap
+        window = jnp.array(blueprint.architecture.windows)[layer]
         if not blueprint.fused_attention:
             return plain_attention(q, k, v, self.ends, self.positions, window, softcap=softcap)
         from rlx.models.fused_attention import fused_attention  # Pallas is slow to import.
 
-        kernel = functools.partial(
-            fused_attention,
-            softcap=softcap,
-            platform="gpu" if layout.platform == "gpu" else "tpu",
-            interpret=layout.platform == "cpu",
-        )
-        heads, rows = layout.spec("batch", None, "heads"), layout.spec("batch")
-        return jax.shard_map(
-            kernel,
-            mesh=layout.mesh,
-            in_specs=(heads, heads, heads, rows, rows, layout.spec()),
-            out_specs=heads,
-            check_vma=False,
-        )(q, k, v, self.ends, self.positions, window)
+        kernel = functools.partial(fused_attention, **kernel_options(blueprint))
+        heads, rows = ("batch", None, "heads"), ("batch",)
+        attend = layout.on_shards(kernel, [heads, heads, heads, rows, rows, ()], heads)
+        return attend(q, k, v, self.ends, self.positions, window)
+
+
+def kernel_options(blueprint: Blueprint) -> dict[str, Any]:
+    """On a CPU, the TPU's kernels are interpreted."""
+    platform = blueprint.layout.platform
+    return {
+        "softcap": blueprint.architecture.attention_softcap,
+        "platform": "gpu" if platform == "gpu" else "tpu",
+        "interpret": platform == "cpu",
+    }
 
 
 def plain_attention(
@@ -82,7 +84,7 @@ def plain_attention(
     *,
     softcap: float | None,
 ) -> Float[Array, "R L H D"]:
-    """Holds all the scores at once, which is the fastest way on a CPU."""
+    """Holds a band of the scores at once, which is the fastest way on a CPU."""
     length = q.shape[1]
     index = jnp.arange(length)
     visible = (index <= index[:, None]) & (index[:, None] < ends[:, None, :])
@@ -91,17 +93,57 @@ def plain_attention(
     k, v = (einops.rearrange(x, "r m k d -> r k m d") for x in (k, v))
 
     def attend(start: int, end: int) -> Array:
-        scores = contract("rklgd,rkmd->rklgm", q[:, :, start:end], k[:, :, :end])
-        scores = mask_scores(scores, visible[:, None, start:end, None, :end], softcap)
-        weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
-        mixed = contract("rklgm,rkmd->rklgd", weights.astype(v.dtype), v[:, :, :end])
-        return mixed / weights.sum(-1, keepdims=True)
+        mask = visible[:, None, start:end, None, :end]
+        return _attend(softcap, q[:, :, start:end], k[:, :, :end], v[:, :, :end], mask)
 
     # No query sees a later key, so long rows go in a few bands that each stop at the diagonal.
     bands = 4 if length >= 512 else 1
     parts = [attend(n * length // bands, (n + 1) * length // bands) for n in range(bands)]
-    mixed = jnp.concatenate(parts, axis=2).astype(v.dtype)
-    return einops.rearrange(mixed, "r k l g d -> r l (k g) d")
+    return einops.rearrange(jnp.concatenate(parts, axis=2), "r k l g d -> r l (k g) d")
+
+
+# Written out, the derivative passes over the scores twice, and transposes none of them.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _attend(
+    softcap: float | None,
+    q: Float[Array, "R K L G D"],
+    k: Float[Array, "R K M D"],
+    v: Float[Array, "R K M D"],
+    visible: Bool[Array, "R 1 L 1 M"],
+) -> Float[Array, "R K L G D"]:
+    return _forward(softcap, q, k, v, visible)[0]
+
+
+def _forward(softcap: float | None, q: Array, k: Array, v: Array, visible: Array) -> Any:
+    scores = mask_scores(contract("rklgd,rkmd->rklgm", q, k), visible, softcap)
+    top = scores.max(-1, keepdims=True)
+    weights = jnp.exp(scores - top)
+    total = weights.sum(-1, keepdims=True)
+    mixed = (contract("rklgm,rkmd->rklgd", weights.astype(v.dtype), v) / total).astype(v.dtype)
+    mixed, log_total = checkpoint_name((mixed, top + jnp.log(total)), ATTENDED)
+    return mixed, (q, k, v, visible, mixed, log_total)
+
+
+def _backward(softcap: float | None, saved: Any, d_mixed: Array) -> tuple[Any, ...]:
+    q, k, v, visible, mixed, log_total = saved
+    scores = cap(contract("rklgd,rkmd->rklgm", q, k), softcap)
+    weights = jnp.where(visible, jnp.exp(scores - log_total), 0)
+    mean = (mixed.astype(jnp.float32) * d_mixed).sum(-1, keepdims=True)
+    d_scores = weights * (contract("rklgd,rkmd->rklgm", d_mixed, v) - mean)
+    if softcap is not None:
+        d_scores *= 1 - (scores / softcap) ** 2
+
+    def over_queries(small: Array, large: Array) -> Array:
+        small = jax.lax.optimization_barrier(einops.rearrange(small, "r k l g d -> r k d (l g)"))
+        large = einops.rearrange(large.astype(v.dtype), "r k l g m -> r k (l g) m")
+        return jax.lax.optimization_barrier(contract("rkdn,rknm->rkdm", small, large)).mT
+
+    d_q = contract("rklgm,rkmd->rklgd", d_scores.astype(k.dtype), k)
+    grads = (d_q, over_queries(q, d_scores), over_queries(d_mixed, weights))
+    return *(x.astype(v.dtype) for x in grads), None
+
+
+_attend.defvjp(_forward, _backward)
 
 
 def mask_scores(

@@ -2,27 +2,35 @@
 
 import dataclasses
 import functools
-import math
 from typing import Any
 
 import einops
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int
 
-from rlx.models.attention import Attention, TreeAttention, cap
-from rlx.models.layers import Blueprint, Linear, RMSNorm, labelled, project
+from rlx.models.attention import ATTENDED, Attention, TreeAttention, cap
+from rlx.models.layers import FEW_ROWS, Blueprint, Linear, RMSNorm, labelled, project
 from rlx.sharding import Rules
 from rlx.types import Variables
 
+_SMALL_WEIGHT = 2**16  # Copying it costs no more than a switch.
+# Even without `remat`, the rest is cheaper to compute again.
+_WORTH_STORING = jax.checkpoint_policies.save_from_both_policies(
+    jax.checkpoint_policies.dots_with_no_batch_dims_saveable,
+    jax.checkpoint_policies.save_only_these_names(ATTENDED),
+)
+
 KeysValues = tuple[Float[Array, "... R L K D"], Float[Array, "... R L K D"]]
+Rotation = tuple[Float[Array, "... R L 1 D/2"], Float[Array, "... R L 1 D/2"]]  # Cosines and sines.
 
 
-def rotate(x: Float[Array, "R L H D"], angles: Float[Array, "R L D/2"]) -> Float[Array, "R L H D"]:
+def rotate(x: Float[Array, "R L H D"], rotation: Rotation) -> Float[Array, "R L H D"]:
     """Rotary position embedding, which pairs the two halves of a head."""
-    cos, sin = jnp.cos(angles)[:, :, None], jnp.sin(angles)[:, :, None]
-    a, b = jnp.split(x.astype(jnp.float32), 2, axis=-1)
+    (cos, sin), (a, b) = rotation, jnp.split(x.astype(jnp.float32), 2, axis=-1)
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1).astype(x.dtype)
 
 
@@ -31,7 +39,7 @@ class SelfAttention(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "R L E"], attend: Attention, angles: Array, window: Array, cache: Any
+        self, x: Float[Array, "R L E"], attend: Attention, rotation: Rotation, layer: Array
     ) -> tuple[Float[Array, "R L E"], KeysValues]:
         blueprint, arch, layout = self.blueprint, self.blueprint.architecture, self.blueprint.layout
 
@@ -45,11 +53,10 @@ class SelfAttention(nn.Module):
         v = heads("v_proj", arch.kv_heads, "kv_heads")
         if arch.qk_norm:
             q, k = RMSNorm(arch, name="q_norm")(q), RMSNorm(arch, name="k_norm")(k)
-        q, k = rotate(q, angles) * arch.query_scale, rotate(k, angles)
-        # Where devices outnumber KV heads, each keeps a copy of the one that its queries use.
-        copies = math.lcm(arch.kv_heads, layout.shards("heads")) // arch.kv_heads
+        q, k = rotate(q, rotation) * arch.query_scale, rotate(k, rotation)
+        copies = blueprint.kv_heads // arch.kv_heads
         k, v = (layout.constrain(y.repeat(copies, 2), "batch", None, "heads") for y in (k, v))
-        mixed = einops.rearrange(attend(q, k, v, window, cache, blueprint), "r l h d -> r l (h d)")
+        mixed = einops.rearrange(attend(q, k, v, layer, blueprint), "r l h d -> r l (h d)")
         return Linear(blueprint, arch.width, ("embed", "heads"), name="o_proj")(mixed), (k, v)
 
 
@@ -71,18 +78,18 @@ class Layer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, x: Float[Array, "R L E"], attend: Attention, own: tuple[Array, Array, Any]
+        self, x: Float[Array, "R L E"], attend: Attention, rotations: Rotation, own: Array
     ) -> tuple[Float[Array, "R L E"], KeysValues]:
         arch, layout = self.blueprint.architecture, self.blueprint.layout
-        frequencies, window, cache = own
+        layer, kind = own
 
         def norm(name: str, y: Array) -> Array:
             return layout.constrain(RMSNorm(arch, name=name)(y), "batch")
 
         attention = SelfAttention(self.blueprint, name="self_attn")
         mlp = MLP(self.blueprint, name="mlp")
-        angles = attend.positions[..., None] * frequencies
-        y, keys_values = attention(norm("input_layernorm", x), attend, angles, window, cache)
+        rotation = (rotations[0][kind], rotations[1][kind])
+        y, keys_values = attention(norm("input_layernorm", x), attend, rotation, layer)
         if arch.output_norms:
             x += norm("post_attention_layernorm", y)
             x += norm("post_feedforward_layernorm", mlp(norm("pre_feedforward_layernorm", x)))
@@ -99,7 +106,7 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(
-        self, tokens: Int[Array, "R L"], attend: Attention, cache: Any = None
+        self, tokens: Int[Array, "R L"], attend: Attention
     ) -> tuple[Float[Array, "R L E"], KeysValues]:
         arch, layout = self.blueprint.architecture, self.blueprint.layout
         table = labelled(nn.initializers.normal(0.02), "vocab", "embed")
@@ -107,43 +114,66 @@ class Decoder(nn.Module):
         if not arch.tied_head and not self.blueprint.value_head:
             self.param("lm_head", table, (arch.vocab, arch.width))
         x = embedding[tokens].astype(self.blueprint.dtype) * arch.embedding_scale
-        # Even without `remat`, only projections are stored: the rest is cheaper to compute again.
-        stored = (
-            None
-            if self.blueprint.remat
-            else jax.checkpoint_policies.dots_with_no_batch_dims_saveable
-        )
         layers = nn.scan(
-            nn.remat(Layer, prevent_cse=False, policy=stored),
-            variable_axes={"params": 0, "lora": 0},
+            nn.remat(
+                Layer, prevent_cse=False, policy=None if self.blueprint.remat else _WORTH_STORING
+            ),
+            variable_axes={"params": 0, "lora": 0, "layer": 0},
+            variable_broadcast="unstacked",
             split_rngs={"params": True},
-            in_axes=(nn.broadcast, 0),
+            in_axes=(nn.broadcast, nn.broadcast, 0),
             metadata_params={nn.PARTITION_NAME: "layers"},
             check_constancy_invariants=False,  # It would trace the layer twice.
         )(self.blueprint, name="layers")
-        own = (jnp.array(arch.frequencies), jnp.array(arch.windows), cache)
-        x, keys_values = layers(layout.constrain(x, "batch", None, "residual"), attend, own)
+        # Inside the loop, the sines would be computed again for every layer and head.
+        frequencies, kinds = np.unique(np.float32(arch.frequencies), axis=0, return_inverse=True)
+        angles = attend.positions[None, :, :, None, None] * frequencies[:, None, None, None]
+        own = np.stack([np.arange(arch.layers), kinds], axis=1)
+        x = layout.constrain(x, "batch", None, "residual")
+        x, keys_values = layers(x, attend, (jnp.cos(angles), jnp.sin(angles)), own)
         return layout.constrain(RMSNorm(arch, name="norm")(x), "batch"), keys_values
 
 
 def forward(
-    blueprint: Blueprint,
-    variables: Variables,
-    tokens: Int[Array, "R L"],
-    attend: Attention,
-    cache: Any = None,
+    blueprint: Blueprint, variables: Variables, tokens: Int[Array, "R L"], attend: Attention
 ) -> tuple[Float[Array, "R L E"], KeysValues]:
-    """Runs the decoder. `cache` has a leading layer axis; `attend` gets one layer's part."""
-    output: Any = Decoder(blueprint).apply(variables, tokens, attend, cache)
+    """The last hidden states, and every layer's keys and values."""
+    output: Any = Decoder(blueprint).apply(variables, tokens, attend)
     return output
+
+
+def for_few_rows(blueprint: Blueprint, variables: Variables, rows: int) -> Variables:
+    """The variables, arranged for many passes over `rows` tokens.
+
+    On a CPU, the loop over layers copies each weight out of its stack before it uses it. Here the
+    copies are made once, and each projection switches between them. Unrolling the loop would do
+    the same, but takes many times as long to compile.
+    """
+    if not blueprint.layout.is_one_cpu or rows > FEW_ROWS:
+        return variables
+    layers, more = np.arange(blueprint.architecture.layers), {}
+    for (*path, name), x in flatten_dict(variables["params"]).items():
+        if x.ndim == 3 and x.size > len(x) * _SMALL_WEIGHT:
+            more[("unstacked", *path, f"{name}s")] = tuple(x)
+            more[("layer", *path, "index")] = layers
+    return variables | unflatten_dict(more)
 
 
 def logits(
     blueprint: Blueprint, variables: Variables, hidden: Float[Array, "R L E"]
 ) -> Float[Array, "R L V"]:
     """Next-token logits in float32."""
+    return logits_from(blueprint, head(blueprint, variables), hidden)
+
+
+def head(blueprint: Blueprint, variables: Variables) -> Float[Array, "V E"]:
+    return variables["params"]["embed_tokens" if blueprint.architecture.tied_head else "lm_head"]
+
+
+def logits_from(
+    blueprint: Blueprint, head: Float[Array, "V E"], hidden: Float[Array, "R L E"]
+) -> Float[Array, "R L V"]:
     arch, layout = blueprint.architecture, blueprint.layout
-    head = variables["params"]["embed_tokens" if arch.tied_head else "lm_head"]
     scores = cap(project(hidden, head, layout, jnp.float32), arch.logit_softcap)
     return layout.constrain(scores, "batch", None, "vocab")
 

@@ -1,6 +1,8 @@
 """Projections and norms. Weights keep the names and shapes of Hugging Face checkpoints."""
 
 import dataclasses
+import functools
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -14,6 +16,7 @@ from rlx.models.architecture import Architecture
 from rlx.sharding import Layout
 
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj")
+FEW_ROWS = 64  # Up to here, a product on a CPU is mostly the reading of its weight.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,23 +51,38 @@ class Blueprint:
     fused_attention: bool = False
     value_head: bool = False  # One number for each token, in place of logits.
 
+    @property
+    def kv_heads(self) -> int:
+        """Where devices outnumber KV heads, each keeps a copy of the one that its queries use."""
+        return math.lcm(self.architecture.kv_heads, self.layout.shards("heads"))
+
 
 def project(
     x: Float[Array, "... I"], weight: Float[Array, "O I"], layout: Layout, out_dtype: Any = None
 ) -> Float[Array, "... O"]:
     """`x @ weight.T`, computed in the dtype of `x`."""
     weight = weight.astype(x.dtype)
-    if layout.platform == "cpu" and layout.mesh.size == 1 and x.size <= 64 * x.shape[-1]:
-        # With few rows, XLA's CPU kernel spends its time repacking the right operand, so the
-        # weight goes on the left. The barriers keep XLA from undoing that.
-        columns = jax.lax.optimization_barrier(x.reshape(-1, x.shape[-1]).T)
-        y = jnp.matmul(weight, columns, preferred_element_type=out_dtype)
-        return jax.lax.optimization_barrier(y).T.reshape(*x.shape[:-1], -1)
+    if layout.is_one_cpu:
+        return _project_on_cpu(x.reshape(-1, x.shape[-1]), weight, out_dtype).reshape(
+            *x.shape[:-1], -1
+        )
     # Accelerators would otherwise round float32 operands.
     precision = "highest" if x.dtype == jnp.float32 else None
     return jnp.einsum(
         "...i,oi->...o", x, weight, precision=precision, preferred_element_type=out_dtype
     )
+
+
+def _project_on_cpu(
+    x: Float[Array, "M I"], weight: Float[Array, "O I"], out_dtype: Any
+) -> Float[Array, "M O"]:
+    """Of plain matrices, since XLA transposes the operands of any other product's gradient."""
+    if len(x) > FEW_ROWS:
+        return jnp.einsum("mi,oi->mo", x, weight, preferred_element_type=out_dtype)
+    # With few rows, the kernel spends its time repacking the right operand, so the weight goes on
+    # the left. The barriers keep XLA from undoing that.
+    y = jnp.matmul(weight, jax.lax.optimization_barrier(x.T), preferred_element_type=out_dtype)
+    return jax.lax.optimization_barrier(y).T
 
 
 class Linear(nn.Module):
@@ -77,7 +95,13 @@ class Linear(nn.Module):
         layout, lora = self.blueprint.layout, self.blueprint.lora
         shape = (self.features, x.shape[-1])
         normal = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
-        y = project(x, self.param("weight", labelled(normal, *self.axes), shape), layout)
+        weight = self.param("weight", labelled(normal, *self.axes), shape)
+        if self.has_variable("unstacked", "weights"):
+            weights = self.get_variable("unstacked", "weights")
+            each = [functools.partial(project, weight=own, layout=layout) for own in weights]
+            y = jax.lax.switch(self.get_variable("layer", "index"), each, x)
+        else:
+            y = project(x, weight, layout)
         if self.name in self.blueprint.architecture.biases:
             bias = self.param("bias", labelled(nn.initializers.zeros, self.axes[0]), shape[:1])
             y += bias.astype(y.dtype)

@@ -1,11 +1,14 @@
 """Teacher-forced log-probabilities, or values, of packed completions."""
 
+import functools
 import math
+from typing import Any
 
 import einops
 import jax
 import jax.numpy as jnp
 from flax import struct
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jaxtyping import Array, Bool, Float, Int
 
 from rlx.data.packing import NO_SLOT, Packed
@@ -47,20 +50,19 @@ def predict(
     if blueprint.value_head:
         zeros = jnp.zeros(shape)
         return Predictions(zeros, zeros, present, unpack(decoder.values(variables, hidden)))
-    logprobs, entropy = _in_chunks(
-        blueprint, variables, hidden, rows.targets, used, temperature, chunk
-    )
+    head = decoder.head(blueprint, variables)
+    logprobs, entropy = _in_chunks(blueprint, chunk, head, hidden, rows.targets, used, temperature)
     return Predictions(unpack(logprobs), unpack(entropy), present)
 
 
 def _in_chunks(
     blueprint: Blueprint,
-    variables: Variables,
+    chunk: int,
+    head: Float[Array, "V E"],
     hidden: Float[Array, "R L E"],
     targets: Int[Array, "R L"],
     used: Bool[Array, "R L"],
     temperature: Float[Array, ""] | float,
-    chunk: int,
 ) -> tuple[Float[Array, "R L"], Float[Array, "R L"]]:
     length = targets.shape[1]
     chunk = min(chunk, length)
@@ -70,23 +72,81 @@ def _in_chunks(
         chunks = einops.rearrange(padded, "r (n c) ... -> n r c ...", c=chunk)
         return blueprint.layout.constrain(chunks, None, "batch")
 
-    def reduce(hidden: Array, targets: Array) -> tuple[Array, Array]:
-        logits = decoder.logits(blueprint, variables, hidden) / temperature
-        logits -= jax.lax.stop_gradient(logits.max(-1, keepdims=True))
-        weights = jnp.exp(logits)
-        total = weights.sum(-1)
-        # A masked sum, where a gather would pull a sharded vocabulary onto one device.
-        chosen = jnp.where(jnp.arange(logits.shape[-1]) == targets[..., None], logits, 0).sum(-1)
-        return chosen - jnp.log(total), jnp.log(total) - (weights * logits).sum(-1) / total
-
-    def skip(hidden: Array, targets: Array) -> tuple[Array, Array]:
-        return jnp.zeros(targets.shape), jnp.zeros(targets.shape)
-
-    @jax.checkpoint
-    def one(part: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        hidden, targets, used = part
-        return jax.lax.cond(used.any(), reduce, skip, hidden, targets)
-
-    results = jax.lax.map(one, (split(hidden), split(targets), split(used)))
+    count = -(-used.sum(-1).max() // chunk)
+    results = _score_chunks(blueprint, head, split(hidden), split(targets), count, temperature)
     logprobs, entropy = (einops.rearrange(x, "n r c -> r (n c)")[:, :length] for x in results)
     return logprobs, entropy
+
+
+# The derivative is written out, because JAX cannot reverse a loop whose length is traced.
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _score_chunks(
+    blueprint: Blueprint,
+    head: Float[Array, "V E"],
+    hidden: Float[Array, "N R C E"],
+    targets: Int[Array, "N R C"],
+    count: Int[Array, ""],
+    temperature: Float[Array, ""] | float,
+) -> tuple[Float[Array, "N R C"], Float[Array, "N R C"]]:
+    """Log-probs and entropies of the first `count` chunks. One chunk's logits exist at a time."""
+    inputs = (head, hidden, targets, count, temperature)
+    return _reduce_chunks(blueprint, *inputs)[:2]
+
+
+def _reduce_chunks(blueprint: Blueprint, *inputs: Any) -> tuple[Array, ...]:
+    head, hidden, targets, count, temperature = inputs
+
+    def reduce(n: Array, results: tuple[Array, ...]) -> tuple[Array, ...]:
+        logits = decoder.logits_from(blueprint, head, hidden[n])
+        top = logits.max(-1)
+        shifted = (logits - top[..., None]) * (1 / temperature)
+        weights = jnp.exp(shifted)
+        total = weights.sum(-1)
+        if blueprint.layout.shards("vocab") > 1:  # A gather would pull it all onto one device.
+            chosen = jnp.where(_is_target(logits, targets[n]), logits, 0).sum(-1)
+        else:
+            chosen = jnp.take_along_axis(logits, targets[n][..., None], axis=-1)[..., 0]
+        logprobs = (chosen - top) / temperature - jnp.log(total)
+        entropy = jnp.log(total) - (weights * shifted).sum(-1) / total
+        new = (logprobs, entropy, top, jnp.log(total))
+        return tuple(old.at[n].set(x) for old, x in zip(results, new, strict=True))
+
+    zeros = blueprint.layout.constrain(jnp.zeros(targets.shape), None, "batch")
+    return jax.lax.fori_loop(0, count, reduce, (zeros,) * 4)
+
+
+def _forward(blueprint: Blueprint, *primals: Any) -> tuple[tuple[Array, ...], Any]:
+    inputs = custom_vjp_primal_tree_values(primals)
+    results = _reduce_chunks(blueprint, *inputs)
+    return results[:2], (inputs, results[1:])
+
+
+def _backward(blueprint: Blueprint, saved: Any, cotangents: Any) -> tuple[Any, ...]:
+    (head, hidden, targets, count, temperature), (entropy, top, log_total) = saved
+    d_logprobs, d_entropy = (None if isinstance(x, SymbolicZero) else x for x in cotangents)
+
+    def add(n: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        def own(x: Array) -> Float[Array, "R C 1"]:
+            return x[n][..., None]
+
+        project = functools.partial(decoder.logits_from, blueprint)
+        logits, pull_back = jax.vjp(project, head, hidden[n])
+        logprobs = (logits - own(top)) * (1 / temperature) - own(log_total)
+        d_logits = jnp.zeros(())
+        if d_logprobs is not None:
+            d_logits += own(d_logprobs) * (_is_target(logits, targets[n]) - jnp.exp(logprobs))
+        if d_entropy is not None:
+            d_logits -= own(d_entropy) * jnp.exp(logprobs) * (logprobs + own(entropy))
+        d_head, d_hidden = pull_back(d_logits * (1 / temperature))
+        return sums[0] + d_head, sums[1].at[n].set(d_hidden)
+
+    zeros = (jnp.zeros_like(head), jnp.zeros_like(hidden))
+    return *jax.lax.fori_loop(0, count, add, zeros), None, None, None
+
+
+# Told which results the loss ignores, it spends no pass over the logits on them.
+_score_chunks.defvjp(_forward, _backward, symbolic_zeros=True)
+
+
+def _is_target(logits: Float[Array, "R C V"], targets: Int[Array, "R C"]) -> Bool[Array, "R C V"]:
+    return jnp.arange(logits.shape[-1]) == targets[..., None]

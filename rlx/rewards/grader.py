@@ -5,6 +5,7 @@ import functools
 import itertools
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
@@ -55,7 +56,7 @@ class Grader:
                 raise InputError(f"There is no reward {channel!r}. {suggest(channel, rewards)}")
         self._bindings = [Binding(channel, reward) for channel, reward in rewards.items()]
         self._call = functools.partial(call, dict(rewards))
-        self._pool = None
+        self._pool, self._background = None, ThreadPoolExecutor(1, "grading")
         if rewards and workers != 0:
             try:
                 self._pool = Pool(_pickle(rewards), workers or default_size(), timeout)
@@ -71,12 +72,19 @@ class Grader:
     def close(self) -> None:
         if self._pool:
             self._pool.close()
+        self._background.shutdown(cancel_futures=True)
 
     def check(self, row: Mapping[str, Any]) -> None:
         """Raises `InputError` if a reward that applies to `row` could never score it."""
         for binding in self._bindings:
             if self._applies(binding.channel, row):
                 binding.check(row)
+
+    def start(self, samples: Sequence[Sample]) -> Callable[[], dict[str, Grades]]:
+        """Grades in the background, if there are workers. The result waits for the scores."""
+        if not self._pool:
+            return functools.partial(self.grade, samples)
+        return self._background.submit(self.grade, samples).result
 
     def grade(self, samples: Sequence[Sample]) -> dict[str, Grades]:
         """The scores of every channel."""

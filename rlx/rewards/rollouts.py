@@ -1,7 +1,7 @@
 """Scoring rollouts with host rewards. Each host grades its own share of the groups."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 import jax
@@ -13,7 +13,7 @@ from rlx import hosts
 from rlx.config import Component
 from rlx.data.batches import Prompts
 from rlx.rewards.binding import Sample
-from rlx.rewards.grader import Grader
+from rlx.rewards.grader import Grader, Grades
 from rlx.sampling import Sampler
 from rlx.types import Channel, Rollouts, Scores
 
@@ -162,13 +162,14 @@ def mean(values: np.ndarray) -> float:
     return float(known.mean()) if known.size else float("nan")
 
 
-def grade(
+def start_grading(
     grader: Grader,
     rewards: Mapping[str, Component],
     sampler: Sampler,
     prompts: Prompts,
     rollouts: Rollouts,
-) -> Graded:
+) -> Callable[[], Graded]:
+    """Returns at once. All hosts must call the result together, and it waits for the rewards."""
     finished, lengths = rollouts.finished.tolist(), rollouts.lengths.tolist()
     samples = {
         b: [
@@ -177,16 +178,32 @@ def grade(
         ]
         for b, row in prompts.rows.items()
     }
-    with hosts.failing_together():
-        grades = grader.grade([sample for group in samples.values() for sample in group])
-    places, shares = zip(*hosts.gather((list(samples), grades)), strict=True)
+    wait = grader.start([sample for group in samples.values() for sample in group])
+
+    def finish() -> Graded:
+        with hosts.failing_together():
+            grades = wait()
+        outcomes = _gather(rewards, list(samples), grades, rollouts.lengths.shape)
+        return Graded(rollouts, outcomes, samples, prompts.places)
+
+    return finish
+
+
+def _gather(
+    rewards: Mapping[str, Component],
+    groups: list[int],
+    grades: Mapping[str, Grades],
+    shape: tuple[int, ...],
+) -> dict[str, Outcome]:
+    """Every host's grades of its own `groups`, in the order of the batch."""
+    places, shares = zip(*hosts.gather((groups, grades)), strict=True)
     order = np.argsort(np.concatenate(places))
 
     def assemble(name: str, field: str, dtype: Any) -> np.ndarray:
         flat = np.concatenate([np.array(getattr(share[name], field), dtype) for share in shares])
-        return flat.reshape(rollouts.lengths.shape)[order]
+        return flat.reshape(shape)[order]
 
-    outcomes = {
+    return {
         name: Outcome(
             values=assemble(name, "values", np.float32),
             applies=assemble(name, "applies", bool),
@@ -196,4 +213,3 @@ def grade(
         )
         for name, reward in rewards.items()
     }
-    return Graded(rollouts, outcomes, samples, prompts.places)

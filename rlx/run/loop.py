@@ -15,7 +15,7 @@ from rlx.config import dump
 from rlx.errors import InputError, RunError
 from rlx.jobs.base import Job, Report, Settings
 from rlx.models.sources import lineage
-from rlx.run import runtime, wandb
+from rlx.run import profiling, runtime, wandb
 from rlx.run.logs import Logs
 from rlx.run.signals import Interrupted, StopRequest
 from rlx.storage import RunFolder
@@ -111,14 +111,18 @@ class _Run:
 
     def _step(self) -> dict[str, float]:
         settings, progress, start = self.settings, self.progress, time.perf_counter()
-        self.state, report = self.job.step(self.state, progress.step + 1)
+        traced = self.logs and progress.step + 1 == settings.profile_step
+        with profiling.trace(self.folder) if traced else contextlib.nullcontext():
+            self.state, report = self.job.step(self.state, progress.step + 1)
         progress.advance(report)
         counts = {f"count/{name}": count for name, count in report.counts.items()}
         metrics = {**report.metrics, **counts, "time/step": time.perf_counter() - start}
 
         evaluation, last = None, progress.step == settings.steps
         if last or self._is_due(settings.evaluate_every):
+            start = time.perf_counter()
             evaluation = self._evaluate("final" if last else None)
+            metrics["time/evaluate"] = time.perf_counter() - start
             metrics |= {f"eval/{name}": value for name, value in (progress.latest or {}).items()}
         with hosts.failing_together():
             if self.logs:

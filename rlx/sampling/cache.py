@@ -1,7 +1,12 @@
-"""The KV cache: one copy of each prompt, shared by its samples, and each sample's own tokens.
+"""The KV cache: one copy of each prompt, shared by its samples, and each slot's own tokens.
 
-Axes: N layers, B prompts, G samples, K key-value heads, P and T positions, D head width.
+Axes: N layers, E rows, S slots, K key-value heads, H query heads for each, Q queries,
+P, T and L positions, D head width.
 """
+
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import einops
 import jax
@@ -9,82 +14,123 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
-from rlx.models.attention import contract, mask_scores
+from rlx.models.attention import cap, kernel_options
 from rlx.models.decoder import KeysValues
 from rlx.models.layers import Blueprint
-from rlx.sharding import Layout
+from rlx.sampling.ragged import BLOCK, ragged_attention
+from rlx.sampling.slots import Seating
+
+_TPU_LANES = 128  # At other lengths, XLA may lay the cache out so that the kernel needs a copy.
 
 
 class Cache(struct.PyTreeNode):
     """Keys and values. The layers only read it, so that one write a token is all it costs."""
 
-    prompt: tuple[Float[Array, "N B K P D"], ...]
-    samples: tuple[Float[Array, "N B K G T D"], ...]
+    prompts: tuple[Float[Array, "N E K P D"], ...]
+    samples: tuple[Float[Array, "N S K T D"], ...]
 
 
-def new_cache(prefilled: KeysValues, group_size: int, max_tokens: int, layout: Layout) -> Cache:
-    def place(x: Array) -> Array:
-        return layout.constrain(x, None, "batch", "heads")
+def abstract_cache(
+    blueprint: Blueprint, rows: int, prompt_width: int, slots: int, max_tokens: int
+) -> Cache:
+    """For `rows` and `slots` on each data shard."""
+    arch, layout = blueprint.architecture, blueprint.layout
 
-    prompt = tuple(place(einops.rearrange(x, "n b p k d -> n b k p d")) for x in prefilled)
-    layers, prompts, heads, _, width = prompt[0].shape
-    shape = (layers, prompts, heads, group_size, max_tokens, width)
-    return Cache(prompt, tuple(place(jnp.zeros(shape, x.dtype)) for x in prompt))
+    def pair(count: int, length: int) -> tuple[Any, ...]:
+        if blueprint.fused_attention:
+            length += -length % _TPU_LANES
+        elif length > BLOCK:
+            length += -length % BLOCK
+        count *= layout.shards("batch")
+        shape = (arch.layers, count, blueprint.kv_heads, length, arch.head_width)
+        sharding = layout.sharding(None, "batch", "heads")
+        return (jax.ShapeDtypeStruct(shape, blueprint.dtype, sharding=sharding),) * 2
+
+    return Cache(pair(rows, prompt_width), pair(slots, max_tokens))
 
 
-def write(cache: Cache, new: KeysValues, index: Int[Array, ""], layout: Layout) -> Cache:
-    """Stores every sample's token number `index`."""
+def write_prompts(
+    blueprint: Blueprint, cache: Cache, new: KeysValues, rows: Int[Array, " A"]
+) -> Cache:
+    def store(old: Array, x: Float[Array, "N A P K D"], rows: Array) -> Array:
+        x = jnp.pad(x, [(0, 0), (0, 0), (0, old.shape[3] - x.shape[2]), (0, 0), (0, 0)])
+        return old.at[:, rows].set(x.swapaxes(2, 3), mode="drop")
 
-    def store(old: Array, x: Array) -> Array:
-        x = einops.rearrange(x, "n b g k d -> n b k g 1 d")
-        updated = jax.lax.dynamic_update_slice_in_dim(old, x, index, axis=4)
-        return layout.constrain(updated, None, "batch", "heads")
+    return cache.replace(prompts=_write(blueprint, store, cache.prompts, new, rows))
 
-    return cache.replace(samples=tuple(map(store, cache.samples, new)))
+
+def write_tokens(
+    blueprint: Blueprint, cache: Cache, new: KeysValues, indices: Int[Array, " S"]
+) -> Cache:
+    def store(old: Array, x: Float[Array, "N S 1 K D"], indices: Array) -> Array:
+        if blueprint.fused_attention and blueprint.layout.platform != "gpu":
+            from rlx.models.fused_attention import write_on_tpu
+
+            return write_on_tpu(old, x[:, :, 0], indices)
+        layers, slots, heads = jnp.ix_(*map(jnp.arange, old.shape[:3]))
+        return old.at[layers, slots, heads, indices[slots]].set(x[:, :, 0], unique_indices=True)
+
+    return cache.replace(samples=_write(blueprint, store, cache.samples, new, indices))
+
+
+def _write(
+    blueprint: Blueprint, store: Callable[..., Array], old: Any, new: KeysValues, where: Array
+) -> tuple[Array, ...]:
+    layout = blueprint.layout
+    cached = (None, "batch", "heads")
+    store = layout.on_shards(store, [cached, (None, "batch", None, "heads"), ("batch",)], cached)
+    return tuple(store(*pair, where) for pair in zip(old, new, strict=True))
 
 
 class CachedAttention(struct.PyTreeNode):
-    """Token number `index` of each sample attends to its prompt, its earlier tokens and itself."""
+    """Each slot's new token attends to its prompt, its earlier tokens and itself."""
 
-    positions: Int[Array, "B G"]
-    index: Int[Array, ""]
+    cache: Cache
+    seating: Seating
+
+    @property
+    def positions(self) -> Int[Array, "S 1"]:
+        return self.seating.positions[:, None]
 
     def __call__(
         self,
-        q: Float[Array, "B G H D"],
-        k: Float[Array, "B G K D"],
-        v: Float[Array, "B G K D"],
-        window: Int[Array, ""],
-        cache: Cache,
+        q: Float[Array, "S 1 KH D"],
+        k: Float[Array, "S 1 K D"],
+        v: Float[Array, "S 1 K D"],
+        layer: Int[Array, ""],
         blueprint: Blueprint,
-    ) -> Float[Array, "B G H D"]:
-        (prompt_k, prompt_v), (sample_k, sample_v) = cache.prompt, cache.samples
-        q = einops.rearrange(q, "b g (k h) d -> b k g h d", k=k.shape[2])
-        k, v = (einops.rearrange(x, "b g k d -> b k g 1 d") for x in (k, v))
+    ) -> Float[Array, "S 1 KH D"]:
+        heads = ("batch", None, "heads")
+        axes = [heads, heads, heads, (None, "batch", "heads"), ("batch",), ()]
+        attend = blueprint.layout.on_shards(functools.partial(_attend, blueprint), axes, heads)
+        return attend(q, k, v, self.cache, self.seating, layer)
 
-        # How far back each cached key lies. Padding and unwritten slots lie too close.
-        to_prompt = self.positions[:, None, :, None, None] - jnp.arange(prompt_k.shape[-2])
-        to_sample = self.index - jnp.arange(sample_k.shape[-2])
-        softcap = blueprint.architecture.attention_softcap
-        scores = [
-            mask_scores(part, visible, softcap)
-            for part, visible in (
-                (
-                    contract("bkghd,bkpd->bkghp", q, prompt_k),
-                    (to_prompt > self.index) & (to_prompt < window),
-                ),
-                (
-                    contract("bkghd,bkgtd->bkght", q, sample_k),
-                    (to_sample > 0) & (to_sample < window),
-                ),
-                ((q.astype(jnp.float32) * k).sum(-1, keepdims=True), jnp.array(True)),
-            )
-        ]
-        top = jnp.max(jnp.stack([part.max(-1, keepdims=True) for part in scores]), axis=0)
-        on_prompt, on_sample, on_self = weights = [jnp.exp(part - top) for part in scores]
-        mixed = (
-            contract("bkghp,bkpd->bkghd", on_prompt.astype(v.dtype), prompt_v)
-            + contract("bkght,bkgtd->bkghd", on_sample.astype(v.dtype), sample_v)
-            + on_self * v
-        ) / sum(part.sum(-1, keepdims=True) for part in weights)
-        return einops.rearrange(mixed, "b k g h d -> b g (k h) d").astype(v.dtype)
+
+def _attend(
+    blueprint: Blueprint, q: Array, k: Array, v: Array, cache: Cache, seating: Seating, layer: Array
+) -> Array:
+    softcap = blueprint.architecture.attention_softcap
+    read: Callable[..., tuple[Array, Array]] = functools.partial(ragged_attention, softcap=softcap)
+    if blueprint.fused_attention:
+        from rlx.models.fused_attention import cached_attention  # Pallas is slow to import.
+
+        read = functools.partial(cached_attention, **kernel_options(blueprint))
+    q = einops.rearrange(q, "s 1 (k h) d -> s k h d", k=k.shape[2])
+    k, v = (einops.rearrange(x, "s 1 k d -> s k 1 d") for x in (k, v))
+    heads, behind = q.shape[2], jnp.array(blueprint.architecture.windows)[layer] - 1
+
+    starts = (seating.cached - behind)[:, None].repeat(heads, 1)
+    on_own, own_weight = read(q, *cache.samples, layer, starts, seating.cached)
+
+    # The queries go to the prompt, which is then read once for all its samples.
+    queries = einops.rearrange(q[seating.readers], "e m k h d -> e k (m h) d")
+    starts = (seating.positions[seating.readers] - behind).repeat(heads, 1)
+    on_prompt, prompt_weight = (
+        einops.rearrange(x, "e k (m h) ... -> e m k h ...", h=heads)[seating.rows, seating.seats]
+        for x in read(queries, *cache.prompts, layer, starts, seating.row_lengths)
+    )
+
+    self_weight = cap((q.astype(jnp.float32) * k).sum(-1), softcap)
+    shares = jax.nn.softmax(jnp.stack([prompt_weight, own_weight, self_weight]), axis=0)
+    mixed = sum(s[..., None] * x for s, x in zip(shares, (on_prompt, on_own, v), strict=True))
+    return einops.rearrange(mixed, "s k h d -> s 1 (k h) d").astype(v.dtype)

@@ -1,6 +1,9 @@
-"""The compiled sampling program: prefill each prompt once, then decode all its samples."""
+"""The compiled sampling program. A slot whose sample has ended takes the next one at once."""
 
+import dataclasses
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,30 +13,40 @@ from jaxtyping import Array, Float, Int
 from rlx.models import decoder
 from rlx.models.attention import TreeAttention
 from rlx.models.layers import Blueprint
-from rlx.sampling.cache import Cache, CachedAttention, new_cache, write
+from rlx.sampling import slots
+from rlx.sampling.cache import Cache, CachedAttention, abstract_cache, write_prompts, write_tokens
 from rlx.sampling.draw import Distribution, draw
-from rlx.sampling.stops import AT_EOS, AT_STOP_STRING
+from rlx.sampling.slots import Queue, Turn
+from rlx.sampling.stops import AT_EOS, AT_LIMIT, AT_STOP_STRING
 from rlx.types import End, Rollouts, Variables
 
 
 class Wave(struct.PyTreeNode):
-    """The prompts that are decoded together. One of length 0 only fills the mesh."""
+    """The prompts of one call. One of length 0 only fills the mesh."""
 
     prompts: Int[Array, "B P"]
     lengths: Int[Array, " B"]
     ids: Int[Array, " B"]  # Places in the whole batch, on which alone the random draws depend.
 
 
-class _Progress(struct.PyTreeNode):
-    count: Int[Array, ""]  # Tokens drawn so far.
-    tokens: Int[Array, "B G T"]
-    logprobs: Float[Array, "B G T"]
-    entropy: Float[Array, "B G T"]
-    lengths: Int[Array, "B G"]
-    states: Int[Array, "B G"]  # In the stop table; negative once a sample has ended.
+@dataclasses.dataclass(frozen=True)
+class Sizes:
+    """The program's shapes, on each data shard."""
+
+    group_size: int
+    max_tokens: int
+    slots: int  # Samples that are decoded at once.
+    rows: int  # Prompts that the cache holds.
+    prefill: int  # Prompts that are prefilled at once.
 
 
-@functools.partial(jax.jit, static_argnames=("blueprint", "group_size", "max_tokens"))
+class _Loop(struct.PyTreeNode):
+    queue: Queue
+    cache: Cache
+    steps: Int[Array, ""]
+
+
+@functools.partial(jax.jit, static_argnames=("blueprint", "sizes"))
 def decode(
     blueprint: Blueprint,
     variables: Variables,
@@ -41,78 +54,81 @@ def decode(
     key: jax.Array,
     distribution: Distribution,
     stops: Int[Array, "S V"],
-    group_size: int,
-    max_tokens: int,
-) -> Rollouts:
-    """Samples until every completion has ended or has `max_tokens` tokens."""
-    layout, shape = blueprint.layout, (len(wave.ids), group_size)
+    sizes: Sizes,
+) -> tuple[Rollouts, Int[Array, ""]]:
+    """Samples until every completion has ended, and counts the decoding steps that this took."""
+    layout, stepping = blueprint.layout, decoder.for_few_rows(blueprint, variables, sizes.slots)
 
-    def emit(done: _Progress, logits: Float[Array, "B G V"]) -> _Progress:
-        def draw_one(group: Array, sample: Array, row: Array) -> tuple[Array, ...]:
-            own_key = functools.reduce(jax.random.fold_in, (group, sample, done.count), key)
-            return draw(own_key, row, distribution)
+    def on_shards(fn: Callable[..., Any], *arguments: Any, **options: int) -> Any:
+        axes = [("batch",)] * len(arguments)
+        return layout.on_shards(functools.partial(fn, **options), axes, ("batch",))(*arguments)
 
-        draw_all = jax.vmap(jax.vmap(draw_one, (None, 0, 0)), (0, None, 0))
-        tokens, logprobs, entropy = draw_all(wave.ids, jnp.arange(group_size), logits)
-        running = done.states >= 0
-        return _Progress(
-            count=done.count + 1,
-            tokens=done.tokens.at[..., done.count].set(jnp.where(running, tokens, 0)),
-            logprobs=done.logprobs.at[..., done.count].set(jnp.where(running, logprobs, 0)),
-            entropy=done.entropy.at[..., done.count].set(jnp.where(running, entropy, 0)),
-            lengths=done.lengths + running,
-            states=jnp.where(running, stops[done.states, tokens], done.states),
+    def emit(queue: Queue, turn: Turn, logits: Float[Array, "N 1 V"]) -> Queue:
+        def draw_one(prompt: Array, sample: Array, length: Array, row: Array) -> tuple[Array, ...]:
+            place = (prompt, sample % sizes.group_size, length)
+            return draw(functools.reduce(jax.random.fold_in, place, key), row, distribution)
+
+        draw_all = jax.vmap(jax.vmap(draw_one, (0, 0, 0, None)))
+        tokens, *more = draw_all(turn.ids, turn.samples, turn.lengths, logits[:, 0])
+        states = stops[turn.states, tokens]
+        states = jnp.where((states >= 0) & (turn.lengths + 1 == sizes.max_tokens), AT_LIMIT, states)
+        return on_shards(slots.record, queue, turn, tokens, *more, states)
+
+    def prefill(loop: _Loop) -> _Loop:
+        queue, prompts, turn = on_shards(slots.admit, loop.queue, count=sizes.prefill)
+        positions = jnp.broadcast_to(jnp.arange(prompts.tokens.shape[1]), prompts.tokens.shape)
+        attend = TreeAttention(positions, ends=jnp.maximum(prompts.lengths[:, None], positions + 1))
+        hidden, new = decoder.forward(blueprint, variables, prompts.tokens, attend)
+        last = jnp.take_along_axis(hidden, jnp.maximum(prompts.lengths - 1, 0)[:, None, None], 1)
+        queue = emit(queue, turn, decoder.logits(blueprint, variables, last))
+        return _Loop(queue, write_prompts(blueprint, loop.cache, new, prompts.rows), loop.steps)
+
+    def advance(loop: _Loop) -> _Loop:
+        queue, seating, turn = on_shards(slots.seat, loop.queue)
+        attend = CachedAttention(loop.cache, seating)
+        hidden, new = decoder.forward(blueprint, stepping, seating.tokens[:, None], attend)
+        queue = emit(queue, turn, decoder.logits(blueprint, variables, hidden))
+        return _Loop(
+            queue, write_tokens(blueprint, loop.cache, new, seating.cached), loop.steps + 1
         )
 
-    def unfinished(carry: tuple[_Progress, Cache]) -> Array:
-        return (carry[0].count < max_tokens) & (carry[0].states >= 0).any()
+    def well_fed(loop: _Loop) -> Array:
+        starved = on_shards(slots.starved, loop.queue, count=sizes.prefill)
+        return loop.queue.running.any() & ~starved.any()
 
-    def advance(carry: tuple[_Progress, Cache]) -> tuple[_Progress, Cache]:
-        done, cache = carry
-        last = done.count - 1
-        attend = CachedAttention(jnp.broadcast_to(wave.lengths[:, None] + last, shape), last)
-        hidden, new = decoder.forward(blueprint, variables, done.tokens[..., last], attend, cache)
-        logits = decoder.logits(blueprint, variables, hidden)
-        return emit(done, logits), write(cache, new, last, layout)
-
-    first_logits, prefilled = _prefill(blueprint, variables, wave)
-    start = _Progress(
-        count=jnp.int32(0),
-        tokens=layout.constrain(jnp.zeros((*shape, max_tokens), jnp.int32), "batch"),
-        logprobs=layout.constrain(jnp.zeros((*shape, max_tokens)), "batch"),
-        entropy=layout.constrain(jnp.zeros((*shape, max_tokens)), "batch"),
-        lengths=jnp.zeros(shape, jnp.int32),
-        states=jnp.broadcast_to(jnp.where(wave.lengths[:, None] > 0, 0, AT_EOS), shape),
+    done = jax.lax.while_loop(
+        lambda loop: loop.queue.pending.any(),
+        lambda loop: jax.lax.while_loop(well_fed, advance, prefill(loop)),
+        _start(blueprint, wave, sizes),
     )
-    start = emit(start, first_logits.repeat(group_size, axis=1))
-    cache = new_cache(prefilled, group_size, max_tokens, layout)
-    done, _ = jax.lax.while_loop(unfinished, advance, (start, cache))
+    # Token ids are small. With all of them at hand, hosts pack alike and agree on every shape.
+    return jax.tree.map(layout.constrain, (_as_rollouts(done.queue), done.steps))
 
+
+def _start(blueprint: Blueprint, wave: Wave, sizes: Sizes) -> _Loop:
+    layout, samples = blueprint.layout, (len(wave.ids), sizes.group_size)
+    tokens = (*samples, sizes.max_tokens)
+    queue = Queue(
+        *(wave.prompts, wave.lengths, wave.ids),
+        *(jnp.zeros(tokens, jnp.int32), jnp.zeros(tokens), jnp.zeros(tokens)),
+        *(jnp.zeros(samples, jnp.int32), jnp.zeros(samples, jnp.int32)),
+        *(jnp.full(n * layout.shards("batch"), slots.NONE) for n in (sizes.slots, sizes.rows)),
+    )
+    cache = jax.tree.map(
+        lambda x: jax.lax.with_sharding_constraint(jnp.zeros(x.shape, x.dtype), x.sharding),
+        abstract_cache(blueprint, sizes.rows, wave.prompts.shape[1], sizes.slots, sizes.max_tokens),
+    )
+    return _Loop(jax.tree.map(lambda x: layout.constrain(x, "batch"), queue), cache, jnp.int32(0))
+
+
+def _as_rollouts(queue: Queue) -> Rollouts:
     ends = jnp.select(
-        [done.states == AT_EOS, done.states == AT_STOP_STRING],
+        [queue.states == AT_EOS, queue.states == AT_STOP_STRING],
         [End.EOS.value, End.STOP_STRING.value],
         End.LIMIT.value,
     )
-    mask = jnp.arange(max_tokens) < done.lengths[..., None]
-    rollouts = Rollouts(
-        wave.prompts,
-        wave.lengths,
-        done.tokens,
-        done.lengths,
-        mask,
-        done.logprobs,
-        done.entropy,
-        ends,
+    mask = jnp.arange(queue.tokens.shape[-1]) < queue.lengths[..., None]
+    return Rollouts(
+        *(queue.prompts, queue.prompt_lengths, queue.tokens, queue.lengths),
+        *(mask, queue.logprobs, queue.entropy, ends),
     )
-    # Token ids are small. With all of them at hand, hosts pack alike and agree on every shape.
-    return jax.tree.map(layout.constrain, rollouts)
-
-
-def _prefill(
-    blueprint: Blueprint, variables: Variables, wave: Wave
-) -> tuple[Float[Array, "B 1 V"], decoder.KeysValues]:
-    positions = jnp.broadcast_to(jnp.arange(wave.prompts.shape[1]), wave.prompts.shape)
-    attend = TreeAttention(positions, ends=jnp.maximum(wave.lengths[:, None], positions + 1))
-    hidden, keys_values = decoder.forward(blueprint, variables, wave.prompts, attend)
-    last = jnp.take_along_axis(hidden, jnp.maximum(wave.lengths - 1, 0)[:, None, None], axis=1)
-    return decoder.logits(blueprint, variables, last), keys_values

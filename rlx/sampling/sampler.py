@@ -1,7 +1,7 @@
-"""Feeding prompts to the compiled program, in waves that fit the mesh and its memory."""
+"""Feeding prompts to the compiled program, in shapes that fit the mesh and its memory."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import jax
@@ -12,12 +12,16 @@ from rlx import sharding
 from rlx.data.chat import Chat
 from rlx.data.packing import bucket
 from rlx.errors import InputError, RunError
-from rlx.models import decoder
+from rlx.meter import Meter
+from rlx.models import decoder, flops
 from rlx.models.layers import Blueprint
-from rlx.sampling.decode import Wave, decode
+from rlx.sampling.decode import Sizes, Wave, decode
 from rlx.sampling.draw import Distribution
 from rlx.sampling.stops import cut_after_stop, stop_table
 from rlx.types import Rollouts, Variables
+
+_PREFILL_TOKENS = 512  # Enough to keep a chip busy. More would wait for more rows to come free.
+_PROMPTS_FOR_A_ROW = 16  # In a wave. Enough to make its slow end a small part of it.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,21 +52,38 @@ def prompt_width(longest: int) -> int:
     return bucket(longest, steps=1)
 
 
-def wave_size(prompts: int, group_size: int, slots: int, shards: int) -> int:
-    """Prompts in a wave: a multiple of `shards`, for waves as few and as even as they can be."""
+def arrange(
+    prompts: int, width: int, settings: SamplingSettings, slots: int, shards: int, usual_group: int
+) -> tuple[int, Sizes]:
+    """How many prompts go into a wave, and the program's sizes for it.
+
+    Groups smaller than the usual get no more rows, so they fit wherever the usual ones do.
+    """
+    groups = -(-slots // max(settings.group_size, usual_group))
+    prefill = max(1, min(groups, _PREFILL_TOKENS // width))
+    # One long sample keeps its whole prompt in the cache, so rows outnumber whole groups.
+    rows = max(groups, slots // 2) + prefill
     each_shard = -(-prompts // shards)
-    waves = -(-each_shard // max(1, slots // group_size))
-    return -(-each_shard // waves) * shards
+    waves = -(-each_shard // (_PROMPTS_FOR_A_ROW * rows))
+    size = -(-each_shard // waves)
+    rows, prefill = min(rows, size), min(prefill, size)
+    slots = min(slots, rows * settings.group_size)
+    return size * shards, Sizes(settings.group_size, settings.max_tokens, slots, rows, prefill)
 
 
 class Sampler:
-    """Turns prompts into `Rollouts`. It holds no weights, and no state that changes."""
+    """Turns prompts into `Rollouts`. It holds no weights."""
 
     def __init__(
-        self, blueprint: Blueprint, chat: Chat, settings: SamplingSettings, slots: int
+        self,
+        blueprint: Blueprint,
+        chat: Chat,
+        settings: SamplingSettings,
+        slots: int,
+        meter: Meter | None = None,
     ) -> None:
         self.blueprint, self.chat = for_sampling(blueprint), chat
-        self.settings, self.slots = settings, slots
+        self.settings, self.slots, self.meter = settings, slots, meter or Meter()
         self._abstract = decoder.abstract_variables(self.blueprint, blueprint.dtype)
         self._stops = self.blueprint.layout.put(
             stop_table(chat, settings.stop, blueprint.architecture.vocab)
@@ -73,18 +94,21 @@ class Sampler:
         variables: Variables,
         prompts: Sequence[Sequence[int]],
         key: jax.Array,
+        meanwhile: Callable[[], object] = lambda: None,
         **changes: Any,
     ) -> Rollouts:
         """A group of samples for each prompt, as NumPy arrays that every host holds whole.
 
-        `changes` replace settings other than `stop` for this call.
+        The host calls `meanwhile` while the devices work. `changes` replace settings other than
+        `stop` for this call.
         """
         layout, settings = self.blueprint.layout, dataclasses.replace(self.settings, **changes)
-        # Smaller groups get no more prompts a wave, so they fit wherever the usual ones do.
-        group_size = max(settings.group_size, self.settings.group_size)
-        size = wave_size(len(prompts), group_size, self.slots, layout.shards("batch"))
+        width, shards = prompt_width(max(map(len, prompts))), layout.shards("batch")
+        size, sizes = arrange(
+            len(prompts), width, settings, self.slots, shards, self.settings.group_size
+        )
         lengths = np.pad(np.array([len(p) for p in prompts], np.int32), (0, -len(prompts) % size))
-        tokens = np.zeros((len(lengths), prompt_width(int(lengths.max()))), np.int32)
+        tokens = np.zeros((len(lengths), width), np.int32)
         for row, prompt in zip(tokens, prompts, strict=False):
             row[: len(prompt)] = prompt
 
@@ -92,17 +116,23 @@ class Sampler:
         waves = []
         for ids in np.arange(len(lengths), dtype=np.int32).reshape(-1, size):
             wave = layout.put(Wave(tokens[ids], lengths[ids], ids), "batch")  # type: ignore[arg-type]
-            arguments = (key, settings.distribution, self._stops)
-            sizes = (settings.group_size, settings.max_tokens)
-            waves.append(
-                jax.device_get(decode(self.blueprint, variables, wave, *arguments, *sizes))
-            )
+            arguments = (key, settings.distribution, self._stops, sizes)
+            running = decode(self.blueprint, variables, wave, *arguments)
+            if not waves:
+                meanwhile()
+            part, steps = jax.device_get(running)
+            waves.append(part)
+            used = np.maximum(part.lengths - 1, 0).sum()
+            self.meter.fill("idle_slot_share", used, int(steps) * sizes.slots * shards)
         rollouts = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(prompts)], *waves)
         if not np.isfinite(rollouts.logprobs).all():
             raise RunError(
                 "The model's log-probabilities are not finite: its weights hold NaN or infinity, "
                 "or have grown until they overflow."
             )
+        self.meter.flops += flops.forward(
+            self.blueprint.architecture, rollouts.prompt_lengths, rollouts.lengths
+        )
         return rollouts
 
     def texts(self, rollouts: Rollouts, group: int) -> list[str]:

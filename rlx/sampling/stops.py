@@ -9,6 +9,7 @@ from rlx.data.chat import Chat
 
 # A table's entry is the next state, or one of these.
 AT_EOS, AT_STOP_STRING = -1, -2
+AT_LIMIT = -3  # In no table: the sampler sets it.
 
 
 def stop_table(chat: Chat, stop: Sequence[str], vocab: int) -> Int[np.ndarray, "S V"]:

@@ -14,7 +14,7 @@ import pytest
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from rlx.models.fused_attention import cached_attention, write_tokens
+from rlx.models.fused_attention import cached_attention, write_on_tpu
 
 QUICK_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
@@ -72,12 +72,11 @@ def test_matches_numpy_and_reads_only_blocks_in_use(
         np.testing.assert_allclose(log_total, expected[1], atol=1e-5)
 
 
-@pytest.mark.parametrize("platform", ["tpu", "gpu"])
-def test_each_row_is_written_at_its_own_index(platform):
+def test_each_row_is_written_at_its_own_index():
     cache = np.random.default_rng(0).normal(size=(2, 4, 3, 64, 8)).astype(np.float32)
     new = -cache[:, :, :, 1]
-    write = jax.jit(functools.partial(write_tokens, platform=platform))
-    found = np.asarray(write(cache, new, np.array([7, -1, 64, 7])))
+    write = jax.jit(write_on_tpu)
+    found = np.asarray(write(cache, new, np.array([7, 0, 63, 7])))
     for row, index in enumerate([7, 0, 63, 7]):
         cache[:, row, :, index] = new[:, row]
     np.testing.assert_array_equal(found, cache)
@@ -110,7 +109,7 @@ def trace_decoding(devices, platform, shape, dtype):
                 return q, q[:, :, 0]
 
             q, new = jax.lax.scan(layer, q, jnp.arange(layers))
-            write = functools.partial(write_tokens, index=stops, platform=platform)
+            write = functools.partial(write_on_tpu, index=stops)
             return q, write(keys, new), write(values, -new), stops + 1
 
         return jax.lax.while_loop(lambda s: s[3].max() < length, token, (q, keys, values, stops))

@@ -6,6 +6,7 @@ import torch
 
 from rlx.data.chat import open_chat
 from rlx.models.huggingface import open_pretrained
+from rlx.models.policy import ComputeSettings
 from rlx.sampling import Sampler, SamplingSettings, decode
 from rlx.sampling.stops import AT_STOP_STRING, stop_table
 from rlx.types import End
@@ -22,8 +23,8 @@ def chat(toy_model):
 
 @pytest.fixture(scope="module")
 def sample(toy_model, chat):
-    def run(prompts=PROMPTS, mesh=(1, 1, 1), slots=64, key=KEY, **settings):
-        blueprint, variables = toys.load(toy_model, mesh)
+    def run(prompts=PROMPTS, mesh=(1, 1, 1), slots=64, key=KEY, attention="auto", **settings):
+        blueprint, variables = toys.load(toy_model, mesh, ComputeSettings(attention=attention))
         settings = SamplingSettings(**{"group_size": 6, "max_tokens": 20} | settings)
         sampler = Sampler(blueprint, chat, settings, slots)
         return sampler(variables, prompts, key), sampler
@@ -91,26 +92,61 @@ def test_stop_strings_are_found_across_and_inside_real_tokens(stop, smollm):
     assert stop not in chat.decode(tokens[: count - 1])
 
 
+def decoding_steps(sampler, rollouts, slots):
+    idle = sampler.meter.read(0)["time/idle_slot_share"]
+    return round((rollouts.lengths - 1).sum() / (1 - idle) / slots)
+
+
 def test_decoding_stops_once_every_sample_has_ended(sample, monkeypatch):
-    writes, write = [], decode.write
+    writes, write = [], decode.write_tokens
 
     def counting_write(*arguments):
         jax.debug.callback(lambda: writes.append(1))
         return write(*arguments)
 
-    monkeypatch.setattr(decode, "write", counting_write)
-    rollouts, _ = sample([[2, 9]], group_size=2, max_tokens=400)
+    monkeypatch.setattr(decode, "write_tokens", counting_write)
+    rollouts, sampler = sample([[2, 9]], group_size=2, max_tokens=400)
     jax.effects_barrier()
-    assert len(writes) == rollouts.lengths.max() - 1 < 300
+    assert len(writes) == decoding_steps(sampler, rollouts, 2) == rollouts.lengths.max() - 1 < 300
+
+
+@torch.no_grad()
+def test_slots_are_refilled_so_that_steps_follow_the_real_tokens(sample, toy_model):
+    """The caches are also large enough here to be read in blocks."""
+    rng = np.random.default_rng(0)
+    prompts = [rng.integers(3, 48, size=n).tolist() for n in rng.integers(1, 250, size=32)]
+    rollouts, sampler = sample(prompts, slots=8, group_size=4, max_tokens=150)
+    fed = rollouts.lengths - 1
+    in_waves = fed.reshape(-1, 8).max(1).sum()
+    assert decoding_steps(sampler, rollouts, 8) < 1.25 * fed.sum() / 8 < in_waves / 1.5
+    expected = toys.torch_logprobs(toys.torch_model(toy_model), rollouts)
+    np.testing.assert_allclose(rollouts.logprobs, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    "how", [{"slots": 12}, {"mesh": (2, 2, 2)}, {"mesh": (1, 2, 4)}, {"mesh": (1, 8, 1)}], ids=str
+    "how",
+    [
+        {"slots": 1},
+        {"slots": 7},
+        {"mesh": (2, 2, 2), "slots": 4},
+        {"mesh": (1, 2, 4)},
+        {"mesh": (1, 8, 1)},
+        {"mesh": (1, 2, 2), "slots": 5, "attention": "fused"},
+    ],
+    ids=str,
 )
-def test_samples_do_not_depend_on_waves_or_mesh(how, sample):
+def test_samples_do_not_depend_on_the_schedule_or_the_mesh(how, sample):
     (expected, _), (rollouts, _) = sample(), sample(**how)
     np.testing.assert_array_equal(rollouts.tokens, expected.tokens)
+    np.testing.assert_array_equal(rollouts.ends, expected.ends)
     np.testing.assert_allclose(rollouts.logprobs, expected.logprobs, atol=1e-4)
+
+
+def test_more_prompts_than_a_wave_holds_are_sampled_alike(sample):
+    prompts = [[2, 3 + n] for n in range(37)]
+    (expected, _), (rollouts, _) = (sample(prompts, slots=n, max_tokens=1) for n in (64, 1))
+    assert (rollouts.lengths == 1).all()
+    np.testing.assert_array_equal(rollouts.tokens, expected.tokens)
 
 
 def test_each_sample_has_randomness_of_its_own(sample):

@@ -7,6 +7,6 @@ KV cache instead, for decoding.
 """
 
 from rlx.models.fused_attention.attend import fused_attention
-from rlx.models.fused_attention.cached import cached_attention, write_tokens
+from rlx.models.fused_attention.cached import cached_attention, write_on_tpu
 
-__all__ = ["cached_attention", "fused_attention", "write_tokens"]
+__all__ = ["cached_attention", "fused_attention", "write_on_tpu"]

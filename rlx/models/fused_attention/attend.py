@@ -6,8 +6,10 @@ from typing import Any, Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 from einops import rearrange
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int
 
+from rlx.models.attention import ATTENDED
 from rlx.models.fused_attention import folds, gpu, tpu
 from rlx.models.fused_attention.folds import Fold, Keys, Queries, Tiles
 from rlx.models.fused_attention.schedule import list_pairs, live_blocks
@@ -88,7 +90,9 @@ def _attend(options: _Options, queries: Queries, keys: Keys, live: Array) -> Arr
 
 
 def _forward(options: _Options, queries: Queries, keys: Keys, live: Array) -> tuple[Array, Any]:
-    out, log_total = _run(options, folds.output_fold, queries, keys, live)
+    out, log_total = checkpoint_name(
+        _run(options, folds.output_fold, queries, keys, live), ATTENDED
+    )
     return out, (queries._replace(log_total=log_total[..., 0]), keys, live, out)
 
 

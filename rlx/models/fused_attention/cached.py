@@ -51,19 +51,10 @@ def cached_attention(
     )
 
 
-def write_tokens(
-    cache: Float[Array, "N E K L D"],
-    new: Float[Array, "N E K D"],
-    index: Int[Array, " E"],
-    *,
-    platform: str,
+def write_on_tpu(
+    cache: Float[Array, "N E K L D"], new: Float[Array, "N E K D"], index: Int[Array, " E"]
 ) -> Float[Array, "N E K L D"]:
-    """Puts a token in each row, in place under `jit`. An index outside the row is clipped to it."""
-    index = jnp.clip(index, 0, cache.shape[3] - 1)
-    if platform != "tpu":
-        layers, rows, heads = jnp.ix_(*map(jnp.arange, new.shape[:3]))
-        return cache.at[layers, rows, heads, index[rows]].set(new, unique_indices=True)
-
+    """Puts a token in each row, in place under `jit`, and in the layout that the kernel reads."""
     # Left to itself, XLA picks a layout that suits the write, and copies the cache for each token.
     swapped = cached_kernels.has_length_innermost(cache.shape[4])
     layout = Layout((0, 1, 2, 4, 3) if swapped else (0, 1, 2, 3, 4))

@@ -5,18 +5,20 @@ import logging
 import math
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from rlx.errors import InputError
 from rlx.jobs.base import parse_settings
 from rlx.jobs.rl_settings import RLSettings
-from rlx.models import decoder, policy
+from rlx.models import decoder, flops, policy
 from rlx.models.layers import Blueprint
 from rlx.models.sources import architecture_of
 from rlx.run import runtime
 from rlx.run.planning import programs
 from rlx.run.planning.pods import Chip, describe_pod
 from rlx.run.training import starting_model
+from rlx.sampling.cache import abstract_cache
 from rlx.sampling.sampler import for_sampling
 from rlx.sharding import make_mesh
 
@@ -83,37 +85,30 @@ def plan(config: ConfigDict, topology: str, slices: int = 1) -> Plan:
 
 
 def _kv_cache(settings: RLSettings, blueprint: Blueprint) -> int:
-    arch, layout, sampling = blueprint.architecture, blueprint.layout, settings.sampling
-    heads = math.lcm(arch.kv_heads, layout.shards("heads")) // layout.shards("heads")
-    groups = programs.prompts_in_wave(settings, blueprint) // layout.shards("batch")
-    tokens = groups * (settings.prompts.max_tokens + sampling.group_size * sampling.max_tokens)
-    return tokens * 2 * arch.layers * heads * arch.head_width * blueprint.dtype.itemsize
+    (_, width), sizes = programs.arrangement(settings, blueprint)
+    cache = abstract_cache(blueprint, sizes.rows, width, sizes.slots, sizes.max_tokens)
+    return programs.chip_bytes(cache)
 
 
 def _costs(settings: RLSettings, blueprint: Blueprint, chip: Chip) -> dict[str, Cost]:
     """With every prompt and sample at its limit."""
-    arch, prompt = blueprint.architecture, settings.prompts.max_tokens
-    samples, new = settings.sampling.group_size, settings.sampling.max_tokens
-    layers = policy.abstract_base(blueprint)["params"]["layers"]
-    body = 2 * sum(leaf.size for leaf in jax.tree.leaves(layers))
-    head = 2 * arch.vocab * arch.width
-
-    def attention(context: float) -> float:
-        return 4 * arch.heads * arch.head_width * sum(min(context, w) for w in arch.windows)
-
-    forward = settings.batch_size * (
-        prompt * (body + attention(prompt / 2))
-        + samples * new * (body + head + attention(prompt + new / 2))
-    )
+    arch, prompts, sampling = blueprint.architecture, settings.batch_size, settings.sampling
+    lengths = np.full((prompts, sampling.group_size), sampling.max_tokens)
+    forward = flops.forward(arch, np.full(prompts, settings.prompts.max_tokens), lengths)
     peak = chip.flops * blueprint.layout.mesh.size
-    # Each decoded token reads a chip's share of the weights and its whole cache.
-    copy = decoder.abstract_variables(for_sampling(blueprint), blueprint.dtype)
-    waves = -(-settings.batch_size // programs.prompts_in_wave(settings, blueprint))
-    read = waves * new * (programs.chip_bytes(copy) + _kv_cache(settings, blueprint))
 
-    each_epoch = (2 if blueprint.lora.rank else 3) + blueprint.remat
+    # Each decoding step reads a chip's share of the weights, and the part of its cache in use.
+    slots, shards = programs.arrangement(settings, blueprint)[1].slots, blueprint.layout.shards
+    steps = math.ceil(math.ceil(prompts / shards("batch")) * sampling.group_size / slots)
+    cached = slots * (settings.prompts.max_tokens / sampling.group_size + sampling.max_tokens / 2)
+    each = 2 * arch.layers * blueprint.kv_heads // shards("heads") * arch.head_width
+    copy = decoder.abstract_variables(for_sampling(blueprint), blueprint.dtype)
+    read = programs.chip_bytes(copy) + cached * each * blueprint.dtype.itemsize
+    reading = steps * sampling.max_tokens * read / chip.bandwidth
+
+    each_epoch = flops.passes_in_update(blueprint) + blueprint.remat
     passes = settings.epochs * each_epoch * (2 if settings.critic else 1) + len(settings.extras)
     return {
-        "sample": Cost(forward, max(forward / peak, read / chip.bandwidth)),
+        "sample": Cost(forward, max(forward / peak, reading)),
         "update": Cost(passes * forward, passes * forward / peak),
     }

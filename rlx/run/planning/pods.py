@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from rlx.errors import InputError, suggest
+from rlx.models.flops import PEAKS
 
 GIB = 2**30
 
@@ -21,10 +22,10 @@ class Chip:
 
 
 CHIPS = {
-    "v4": Chip(30.75 * GIB, 275e12, 1200e9),
-    "v5e": Chip(15.75 * GIB, 197e12, 819e9),
-    "v5p": Chip(95.0 * GIB, 459e12, 2765e9),
-    "v6e": Chip(31.24 * GIB, 918e12, 1640e9),
+    "v4": Chip(30.75 * GIB, PEAKS["TPU v4"], 1200e9),
+    "v5e": Chip(15.75 * GIB, PEAKS["TPU v5 lite"], 819e9),
+    "v5p": Chip(95.0 * GIB, PEAKS["TPU v5"], 2765e9),
+    "v6e": Chip(31.24 * GIB, PEAKS["TPU v6 lite"], 1640e9),
 }
 _FLAT_SHAPES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
 

@@ -17,7 +17,7 @@ from rlx.jobs.rl_settings import RLSettings
 from rlx.models import decoder, policy
 from rlx.models.layers import Blueprint
 from rlx.sampling import sampler
-from rlx.sampling.decode import Wave, decode
+from rlx.sampling.decode import Sizes, Wave, decode
 from rlx.types import Channel, Rollouts
 
 _COLLECTIVE = re.compile(
@@ -44,9 +44,12 @@ def chip_bytes(tree: Any) -> int:
     return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
 
 
-def prompts_in_wave(settings: RLSettings, blueprint: Blueprint) -> int:
-    sizes = (settings.batch_size, settings.sampling.group_size, settings.compute.slots)
-    return sampler.wave_size(*sizes, blueprint.layout.shards("batch"))
+def arrangement(settings: RLSettings, blueprint: Blueprint) -> tuple[tuple[int, int], Sizes]:
+    """The shape of a wave's prompts, and the sampler's sizes."""
+    sampling, width = settings.sampling, sampler.prompt_width(settings.prompts.max_tokens)
+    room = (settings.compute.slots, blueprint.layout.shards("batch"), sampling.group_size)
+    prompts, sizes = sampler.arrange(settings.batch_size, width, sampling, *room)
+    return (prompts, width), sizes
 
 
 def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
@@ -71,24 +74,17 @@ def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
     lowered = sampler.resharder(copy).lower(frozen | params, blueprint.dtype)
     yield phase("reshard", lowered, (frozen, params, copy), **{"sampling weights": copy})
 
-    size, width = (
-        prompts_in_wave(settings, blueprint),
-        sampler.prompt_width(settings.prompts.max_tokens),
-    )
+    (size, width), shapes = arrangement(settings, blueprint)
     wave = Wave(*(array(shape, jnp.int32, "batch") for shape in ((size, width), (size,), (size,))))
     stops = array((1 + sum(len(s.encode()) for s in sampling.stop), blueprint.architecture.vocab))
     key = array((), jax.eval_shape(jax.random.key, 0).dtype)
     sizes = (sampling.group_size, sampling.max_tokens)
-    lowered = decode.lower(decoding, copy, wave, key, sampling.distribution, stops, *sizes)
+    lowered = decode.lower(decoding, copy, wave, key, sampling.distribution, stops, shapes)
     yield phase("sample", lowered, copy, **{"sampling weights": copy})
 
     def rollouts(groups: int) -> Rollouts:
-        samples, tokens = (groups, sizes[0]), (groups, *sizes)
-        floats = array(tokens, jnp.float32)
-        return Rollouts(
-            *(array((groups, 0)), array((groups,)), array(tokens), array(samples)),
-            *(array(tokens, bool), floats, floats, array(samples)),
-        )
+        blank = jax.eval_shape(lambda: Rollouts.blank(groups, 0, *sizes))
+        return jax.tree.map(lambda x: array(x.shape, x.dtype), blank)
 
     group = settings.prompts.max_tokens + math.prod(sizes)
     most = group * -(-settings.batch_size // layout.shards("batch"))
@@ -113,13 +109,14 @@ def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
     for whose, own in (("", learner), ("critic ", critic)):
         if own:
             params, moments = own.abstract
-            arguments = (params, params, frozen, rows, batch, own.terms, own.temperature)
-            lowered = own.accumulate.lower(own.blueprint, chunk, *arguments)
+            arguments = (params, params, frozen, rows, batch, own.terms, own.importance)
+            lowered = own.accumulate.lower(own.blueprint, chunk, *arguments, own.temperature)
             yield phase(f"{whose}gradients", lowered, (params, params, frozen), gradients=params)
 
-            lowered = own.apply.lower(own.optimizer, params, moments, params, 0.0)
             used = (params, moments, params)
-            yield phase(f"{whose}optimiser step", lowered, used, gradients=params)
+            for name, program in (("update check", own.inspect), ("optimiser step", own.apply)):
+                lowered = program.lower(own.optimizer, *used)
+                yield phase(f"{whose}{name}", lowered, used, gradients=params)
 
 
 def measure(lowered: Any, used: Any = ()) -> tuple[int, dict[str, tuple[int, int]]]:

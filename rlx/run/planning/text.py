@@ -53,10 +53,10 @@ def _advice(plan: Plan, phase: Phase) -> Iterator[str]:
     settings, compute = plan.settings, plan.settings.compute
     if sum(phase.resident.values()) < (1 - HEADROOM) * plan.chip.memory:
         if phase.name == "sample":
-            if compute.slots > settings.sampling.group_size:
+            if compute.slots > 1:
                 yield f"lower --config.compute.slots from {compute.slots}"
             yield "lower --config.sampling.max_tokens"
-        elif phase.name not in ("reshard", "optimiser step"):
+        elif not phase.name.endswith(("reshard", "update check", "optimiser step")):
             if not compute.remat:
                 yield "set --config.compute.remat=true"
             if compute.attention == "plain":
