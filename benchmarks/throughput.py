@@ -1,86 +1,158 @@
-"""Times configs/throughput.py beside the same workload in TRL, on the CPU (Linux).
+"""Times configs/throughput.py beside the same work in TRL and Tunix, on the CPU (Linux).
 
     pip install '.[benchmarks]'
-    python benchmarks/throughput.py gsm8k/test.jsonl
+    python -m venv tunix && tunix/bin/pip install google-tunix==0.1.7
+    python benchmarks/throughput.py gsm8k/test.jsonl --tunix tunix/bin/python
+    python benchmarks/throughput.py gsm8k/test.jsonl --long-prompts
 
-rlx runs with an empty compile cache, then TRL, then rlx again with the cache that it left.
+rlx first runs alone, from an empty compile cache. Then each program takes one step in turn while
+the others are paused, so that a slow spell of the machine falls on all of them.
 """
 
 import argparse
-import importlib.metadata
 import json
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+LONG_PROMPT = 512
 
 
-class Timing(NamedTuple):
-    first_step: float  # Seconds from the start of the process to the end of step 1.
-    later_steps: list[float]
-    peak_gib: float
+class Program:
+    """A training run that appends a line to `metrics` after each of its steps."""
+
+    def __init__(self, name: str, command: list[str], workdir: Path, steps: int) -> None:
+        self.name, self.command, self.steps = name, command, steps
+        self.metrics = workdir / "metrics.jsonl"
+        self.seconds: list[float] = []  # The first are from the start of the process.
+        self.peak_kib = 0
+
+    def lines(self) -> list[str]:
+        return self.metrics.read_text().split("\n")[:-1] if self.metrics.exists() else []
+
+    def step(self) -> None:
+        start = time.perf_counter()
+        if self.seconds:
+            self.process.send_signal(signal.SIGCONT)
+        else:
+            self.process: subprocess.Popen[bytes] = subprocess.Popen(
+                self.command, stdout=sys.stderr
+            )
+        while len(self.lines()) == len(self.seconds):
+            if os.waitid(os.P_PID, self.process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                sys.exit(f"{self.name} ended before step {len(self.seconds) + 1}.")
+            time.sleep(0.05)
+        self.seconds.append(time.perf_counter() - start)
+        print(f"\n{self.name}, step {len(self.seconds)}: {self.seconds[-1]:.1f} s", file=sys.stderr)
+        if len(self.seconds) < self.steps:
+            self.process.send_signal(signal.SIGSTOP)
+            self.workers_kib = sum(map(_peak_kib, _children(self.process.pid)))
+        else:  # Saving counts towards the peak.
+            self.peak_kib = os.wait4(self.process.pid, 0)[2].ru_maxrss + self.workers_kib
+
+    def kill(self) -> None:
+        if hasattr(self, "process") and not self.peak_kib:
+            self.process.kill()
 
     @property
-    def step(self) -> float:
-        return statistics.median(self.later_steps)
+    def median(self) -> float:
+        return statistics.median(self.seconds[1:])
 
 
-def measure(command: list[str], workdir: Path, environment: dict[str, str]) -> Timing:
-    metrics, start, first_step = workdir / "metrics.jsonl", time.perf_counter(), 0.0
-    pid = subprocess.Popen(command, env=os.environ | environment, stdout=sys.stderr).pid
-    while not (ended := os.wait4(pid, os.WNOHANG))[0]:
-        if not first_step and metrics.exists() and metrics.stat().st_size:
-            first_step = time.perf_counter() - start
-        time.sleep(0.1)
-    if ended[1]:
-        sys.exit(f"{command} failed.")
-    steps = [json.loads(line)["time/step"] for line in metrics.read_text().splitlines()]
-    return Timing(first_step, steps[1:], ended[2].ru_maxrss / 2**20)
+def _children(pid: int) -> list[str]:
+    return [
+        c for file in Path(f"/proc/{pid}").glob("task/*/children") for c in file.read_text().split()
+    ]
+
+
+def _peak_kib(pid: str) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+
+
+def write_long_prompts(source: str, target: Path, count: int) -> None:
+    """Runs questions together until each has exactly LONG_PROMPT tokens in its chat template."""
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    questions = [json.loads(line)["question"] for line in Path(source).read_text().splitlines()]
+
+    def length(text: str) -> int:
+        chat = [{"role": "user", "content": text}]
+        options = {"add_generation_prompt": True, "return_dict": False}
+        return len(tokenizer.apply_chat_template(chat, **options))
+
+    with target.open("w") as stream:
+        for start in range(0, 20 * count, 20):
+            text = " ".join(questions[start : start + 20])
+            while length(text) > LONG_PROMPT:
+                text = text[:-1]
+            print(json.dumps({"question": text}), file=stream)
+
+
+def programs(arguments: argparse.Namespace, scratch: Path) -> list[Program]:
+    file, steps, sizes = arguments.file, arguments.steps, (2, 8, 64)
+    if arguments.long_prompts:
+        file, sizes = str(scratch / "long.jsonl"), (1, 16, 32)
+        write_long_prompts(arguments.file, Path(file), steps)
+
+    def ours(name: str, folder: str) -> Program:
+        keys = ("steps", "batch_size", "sampling.group_size", "sampling.max_tokens")
+        flags = [f"--config.{key}={n}" for key, n in zip(keys, (steps, *sizes), strict=True)]
+        command = ["-m", "rlx", "train", f"throughput:{file}", f"--workdir={scratch / folder}"]
+        return Program(name, [sys.executable, *command, *flags], scratch / folder, steps)
+
+    def peer(name: str, python: str) -> Program:
+        script = Path(__file__).with_name(f"throughput_{name.lower()}.py")
+        command = [python, *map(str, (script, file, scratch / name, steps, *sizes))]
+        return Program(name, command, scratch / name, steps)
+
+    return [
+        ours("rlx, empty compile cache", "cold"),
+        ours("rlx", "warm"),
+        peer("TRL", sys.executable),
+        *([peer("Tunix", arguments.tunix)] if arguments.tunix else []),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", help="JSON Lines with a `question` column")
-    parser.add_argument("--steps", type=int, default=5, choices=range(2, 100), metavar="N")
+    parser.add_argument("--steps", type=int, default=4, choices=range(2, 50), metavar="N")
+    parser.add_argument("--tunix", metavar="PYTHON", help="an interpreter that has Tunix")
+    parser.add_argument("--long-prompts", action="store_true", help="1 x 16 of 512 + 32 tokens")
     arguments = parser.parse_args()
-    file, steps = arguments.file, str(arguments.steps)
 
     with tempfile.TemporaryDirectory() as scratch:
-        environment = {
-            "JAX_PLATFORMS": "cpu",
-            "JAX_COMPILATION_CACHE_DIR": f"{scratch}/cache",
-            "HF_HUB_DISABLE_TELEMETRY": "1",
-        }
-        ours = ["-m", "rlx", "train", f"throughput:{file}", f"--config.steps={steps}", "--workdir"]
-        theirs = str(Path(__file__).with_name("throughput_trl.py"))
-        commands = {
-            "cold": [*ours, f"{scratch}/cold"],
-            "trl": [theirs, file, f"{scratch}/trl", steps],
-            "warm": [*ours, f"{scratch}/warm"],
-        }
-        timings = {
-            name: measure([sys.executable, *command], Path(scratch, name), environment)
-            for name, command in commands.items()
-        }
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # pip leaves its packages compiled.
+        os.environ |= {"JAX_PLATFORMS": "cpu", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/cache"
+        cold, *others = everyone = programs(arguments, Path(scratch))
+        try:
+            for program in [cold] * arguments.steps + others * arguments.steps:
+                program.step()
+        finally:
+            for program in everyone:
+                program.kill()
 
-    titles = {
-        "trl": f"TRL {importlib.metadata.version('trl')}",
-        "cold": "rlx, empty compile cache",
-        "warm": "rlx, warm compile cache",
-    }
-    print("| | Median step | Against TRL | Steps 2 on | First step ends at | Peak memory |")
-    print("|---|---|---|---|---|---|")
-    for name, title in titles.items():
-        timing = timings[name]
-        print(
-            f"| {title} | {timing.step:.1f} s | {timings['trl'].step / timing.step:.2f}x "
-            f"| {', '.join(f'{s:.1f}' for s in timing.later_steps)} "
-            f"| {timing.first_step:.0f} s | {timing.peak_gib:.1f} GiB |"
-        )
+        fastest = min(program.median for program in others[1:])
+        print("| | Median step | Speed | Steps 2 on | First step ends | Peak memory | Length |")
+        print("|---|--:|--:|--:|--:|--:|--:|")
+        for each in everyone:
+            length = statistics.mean(json.loads(line)["length"] for line in each.lines())
+            print(
+                f"| {each.name} | {each.median:.1f} s | {fastest / each.median:.2f}x "
+                f"| {', '.join(f'{s:.1f}' for s in each.seconds[1:])} | {each.seconds[0]:.0f} s "
+                f"| {each.peak_kib / 2**20:.1f} GiB | {length:.1f} |"
+            )
+        rows = [json.loads(line) for line in others[0].lines()[1:]]
+        for key in (key for key in rows[0] if key.startswith("time/")):
+            print(f"rlx {key}: {statistics.median(row[key] for row in rows):.3g}")
 
 
 if __name__ == "__main__":

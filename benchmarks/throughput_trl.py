@@ -1,6 +1,7 @@
 """The workload of configs/throughput.py in TRL. benchmarks/throughput.py runs it."""
 
 import json
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -11,29 +12,39 @@ import torch
 import transformers
 import trl
 
-
-def digit_share(completions: list[list[dict[str, str]]], **_: Any) -> list[float]:
-    texts = [completion[0]["content"] for completion in completions]
-    return [sum(map(str.isdigit, text)) / max(len(text), 1) for text in texts]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MICRO_BATCH_TOKENS = 3328  # Keeps both workloads under about 14 GiB without recomputing layers.
 
 
 class Clock(transformers.TrainerCallback):
-    """Writes each step's seconds in the form that rlx does."""
+    """Gives the reward, and writes a line after each step in the form that rlx does."""
 
     def __init__(self, file: Path) -> None:
-        self.file, self.start = file, 0.0
+        self.file, self.start, self.length = file, 0.0, 0.0
+
+    def digit_share(self, completions: Any, completion_ids: Any, **_: Any) -> list[float]:
+        self.length = statistics.mean(map(len, completion_ids))
+        texts = [completion[0]["content"] for completion in completions]
+        return [sum(map(str.isdigit, text)) / max(len(text), 1) for text in texts]
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self.start = time.perf_counter()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
+        line = {"time/step": time.perf_counter() - self.start, "length": self.length}
         with self.file.open("a") as stream:
-            print(json.dumps({"time/step": time.perf_counter() - self.start}), file=stream)
+            print(json.dumps(line), file=stream)
 
 
-def main(file: str, workdir: str, steps: str) -> None:
+def main(file: str, workdir: str, steps: int, prompts: int, samples: int, max_tokens: int) -> None:
     questions = [json.loads(line)["question"] for line in Path(file).read_text().splitlines()]
     rows = [{"prompt": [{"role": "user", "content": question}]} for question in questions]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    chats = [row["prompt"] for row in rows[: steps * prompts]]
+    encoded = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
+    fitting, batch = MICRO_BATCH_TOKENS // (max(map(len, encoded)) + max_tokens), prompts * samples
+    micro_batch = max(n for n in range(1, fitting + 1) if batch % n == 0)
+    clock = Clock(Path(workdir, "metrics.jsonl"))
     settings = trl.GRPOConfig(
         output_dir=workdir,
         model_init_kwargs={"dtype": torch.float32},
@@ -41,24 +52,25 @@ def main(file: str, workdir: str, steps: str) -> None:
         bf16=False,
         gradient_checkpointing=False,
         shuffle_dataset=False,
-        per_device_train_batch_size=16,
-        num_generations=8,
-        max_completion_length=64,
+        per_device_train_batch_size=micro_batch,
+        gradient_accumulation_steps=batch // micro_batch,
+        num_generations=samples,
+        max_completion_length=max_tokens,
         temperature=1.0,
         beta=0.0,
         learning_rate=1e-6,
-        max_steps=int(steps),
+        max_steps=steps,
         save_strategy="no",
         report_to="none",
     )
     trl.GRPOTrainer(
-        model="HuggingFaceTB/SmolLM2-135M-Instruct",
-        reward_funcs=digit_share,
+        model=MODEL,
+        reward_funcs=clock.digit_share,
         args=settings,
         train_dataset=datasets.Dataset.from_list(rows),
-        callbacks=[Clock(Path(workdir, "metrics.jsonl"))],
+        callbacks=[clock],
     ).train()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(sys.argv[1], sys.argv[2], *map(int, sys.argv[3:]))

@@ -29,5 +29,4 @@ def get_config(file: str) -> ConfigDict:
     config.sampling.max_tokens = 64
 
     config.compute.remat = False
-    config.compute.row_tokens = 768
     return config

@@ -65,6 +65,6 @@ def get_config(task: str = "sums") -> ConfigDict:
     config.sampling.max_tokens = 20
     config.optimizer.learning_rate = 2e-4
     config.evaluation.data = TASKS[task](part="held_out", count=64)
-    config.evaluation.samples = 8  # As in training, so that both use one compiled sampler.
-    config.compute.slots = 64
+    config.evaluation.samples = 8
+    config.compute.wave_prompts = 8  # As in training, so that evaluation compiles no sampler.
     return config

@@ -62,7 +62,8 @@ def test_samples_and_gradients_match_transformers(name, dtype, tolerance, tmp_pa
     assert blueprint.fused_attention
     rng = np.random.default_rng(0)
     prompts = [rng.integers(48, size=length).tolist() for length in (3, 150, 40, 70, 9)]
-    sampler = Sampler(blueprint, Chat(None, (toys.EOS,), False), SamplingSettings(4, 100), slots=8)
+    compute = ComputeSettings(slots=6, row_tokens=512)
+    sampler = Sampler(blueprint, Chat(None, (toys.EOS,), False), SamplingSettings(4, 100), compute)
     rollouts = sampler(params, prompts, jax.random.key(0))
     logprobs = toys.torch_logprobs(model, rollouts)
     assert abs(rollouts.logprobs - logprobs.detach().numpy())[rollouts.mask].mean() < tolerance
@@ -70,7 +71,7 @@ def test_samples_and_gradients_match_transformers(name, dtype, tolerance, tmp_pa
     advantages = rng.normal(size=rollouts.lengths.shape).astype(np.float32)
     (-logprobs.sum(-1) * torch.tensor(advantages / np.float32(rollouts.lengths))).mean().backward()
     loss = {"policy": Component(losses.clipped_surrogate, weight=1.0)}
-    learner = Learner(blueprint, ComputeSettings(row_tokens=512), loss, Component(adamw))
+    learner = Learner(blueprint, compute, loss, Component(adamw))
     batch = losses.Batch(rollouts, {"total": Channel(advantages, np.isfinite(advantages))})
     grads = dict(named_tensors(learner.gradients(params, {}, batch)[0]["params"]))
     ours, theirs = zip(*((grads[n], p.grad) for n, p in model.named_parameters()), strict=True)

@@ -130,6 +130,10 @@ def letter_share(completion, letter):
     return completion.count(letter) / max(len(completion), 1)
 
 
+def checksum(completion):
+    return sum(completion.encode()) % 7
+
+
 def write_rows(file, prompts=("one", "two", "three", "four", "five", "six")):
     file.write_text("".join(json.dumps({"prompt": p, "letter": "a"}) + "\n" for p in prompts))
     return str(file)

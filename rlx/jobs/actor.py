@@ -64,8 +64,8 @@ class Actor:
         with hosts.failing_together():
             grading = (settings.grading.timeout, settings.grading.workers, settings.reward_sources)
             self.grader = cleanup.enter_context(Grader(settings.rewards, *grading))
-            slots = settings.compute.slots
-            self.sampler = Sampler(blueprint, chat, settings.sampling, slots, self.model.meter)
+            compute = settings.compute
+            self.sampler = Sampler(blueprint, chat, settings.sampling, compute, self.model.meter)
 
     def start_grading(self, prompts: Prompts, rollouts: Rollouts) -> Callable[[], Graded]:
         return start_grading(self.grader, self.rewards, self.sampler, prompts, rollouts)

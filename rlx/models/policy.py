@@ -31,6 +31,7 @@ class ComputeSettings:
     """Trades speed against memory. None of these changes the mathematics."""
 
     slots: PositiveInt = 128  # Samples that each data shard decodes at once.
+    wave_prompts: PositiveInt | None = None  # A data shard's prompts in one call, at most.
     row_tokens: PositiveInt = 4096  # Tokens in each data shard's micro-batch, at most.
     pad_rows: bool = False  # Pads every row to `row_tokens`, so that the update compiles once.
     logit_chunk: PositiveInt = 256  # Tokens of a row whose logits exist at once.

@@ -1,15 +1,16 @@
 """Applying host rewards to samples, in worker processes."""
 
+from __future__ import annotations
+
 import dataclasses
 import functools
 import itertools
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from jaxtyping import Bool, Float32
 
 from rlx.config import Component, reference, resolve
 from rlx.errors import InputError, RunError, suggest
@@ -17,6 +18,9 @@ from rlx.rewards.binding import Binding, Sample, call
 from rlx.sandbox.pickling import by_value
 from rlx.sandbox.pool import Pool, default_size
 from rlx.sandbox.worker import Result, attempt
+
+if TYPE_CHECKING:  # Slow to import, and `rlx list` loads this file.
+    from jaxtyping import Bool, Float32
 
 
 @dataclasses.dataclass(frozen=True)

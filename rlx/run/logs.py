@@ -5,6 +5,7 @@ import math
 import re
 import time
 from collections.abc import Mapping, Sequence
+from concurrent import futures
 from typing import Any, Self
 
 from rlx.errors import RunError
@@ -20,6 +21,7 @@ class Logs:
     """The logs of a run that goes on after `resume_step`. For the first host only.
 
     Opening drops what an earlier attempt logged after that step, so each step appears once.
+    Files are written during the next step, and a failure is raised by the next `write` or `flush`.
     """
 
     def __init__(self, folder: RunFolder, resume_step: int) -> None:
@@ -34,10 +36,13 @@ class Logs:
             store.write(self._events, events.start(resume_step + 1))
         self._unsent = {METRICS: bytearray(), self._events: bytearray()}
         self._sent_at = -math.inf
+        self._writer = futures.ThreadPoolExecutor(1, "logs")
+        self._writing: list[futures.Future[None]] = []
 
     def write(
         self, step: int, metrics: Mapping[str, float], samples: Sequence[Mapping[str, Any]] = ()
     ) -> None:
+        self.wait()  # So that at most one step's writes are ever behind.
         values = {name: value for name, value in metrics.items() if name != "step"}
         row = strict_json.plain(values)
         numbers = {name: value for name, value in row.items() if isinstance(value, int | float)}
@@ -46,18 +51,17 @@ class Logs:
         if samples:
             self.write_samples(str(step), samples)
         if not self._folder.is_remote or time.monotonic() - self._sent_at >= _UPLOAD_SECONDS:
-            self._send()
+            self._writing.append(self._writer.submit(self._send))
 
     def write_rows(self, step: int, rows: Sequence[Mapping[str, Any]]) -> None:
-        with self._folder.writing() as store:
-            store.write(f"data/{step:06d}.jsonl", strict_json.encode_lines(rows))
+        self._writing.append(self._writer.submit(self._put, f"data/{step:06d}.jsonl", rows))
 
     def write_samples(self, name: str, samples: Sequence[Mapping[str, Any]]) -> None:
-        with self._folder.writing() as store:
-            store.write(f"samples/{name}.jsonl", strict_json.encode_lines(samples))
+        self._writing.append(self._writer.submit(self._put, f"samples/{name}.jsonl", samples))
 
     def flush(self) -> None:
         """Makes all steps so far durable, so that no checkpoint is ever ahead of the logs."""
+        self.wait()
         self._send()
         with self._folder.writing() as store:
             for name in self._unsent:
@@ -68,8 +72,19 @@ class Logs:
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         # A failure here must not hide the one that ended the run.
-        with contextlib.suppress(RunError) if kind else contextlib.nullcontext():
+        with self._writer, contextlib.suppress(RunError) if kind else contextlib.nullcontext():
             self.flush()
+
+    def wait(self) -> None:
+        """Returns once the writes that have begun are done."""
+        writing, self._writing = self._writing, []
+        futures.wait(writing)
+        for each in writing:
+            each.result()
+
+    def _put(self, name: str, rows: Sequence[Mapping[str, Any]]) -> None:
+        with self._folder.writing() as store:
+            store.write(name, strict_json.encode_lines(rows))
 
     def _send(self) -> None:
         with self._folder.writing() as store:

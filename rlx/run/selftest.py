@@ -74,7 +74,7 @@ def selftest(workdir: str, dtype: Any = "auto") -> Iterator[Check]:
     # A group is longer than a block of the fused kernel, so that blocks are both used and skipped.
     rng = np.random.default_rng(0)
     prompts = [rng.integers(512, size=length).tolist() for length in (250, 37)]
-    sampler = Sampler(fused, Chat(None, (), False), SamplingSettings(4, 96), compute.slots)
+    sampler = Sampler(fused, Chat(None, (), False), SamplingSettings(4, 96), compute)
     rollouts = sampler(params, prompts, jax.random.key(1))
     advantages: Any = rng.normal(size=(2, 4)).astype(np.float32)
     batch = losses.Batch(rollouts, {"total": Channel(advantages, np.isfinite(advantages))})

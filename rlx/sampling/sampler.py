@@ -15,6 +15,7 @@ from rlx.errors import InputError, RunError
 from rlx.meter import Meter
 from rlx.models import decoder, flops
 from rlx.models.layers import Blueprint
+from rlx.models.policy import ComputeSettings
 from rlx.sampling.decode import Sizes, Wave, decode
 from rlx.sampling.draw import Distribution
 from rlx.sampling.stops import cut_after_stop, stop_table
@@ -53,21 +54,26 @@ def prompt_width(longest: int) -> int:
 
 
 def arrange(
-    prompts: int, width: int, settings: SamplingSettings, slots: int, shards: int, usual_group: int
+    prompts: int,
+    width: int,
+    settings: SamplingSettings,
+    compute: ComputeSettings,
+    shards: int,
+    usual_group: int,
 ) -> tuple[int, Sizes]:
     """How many prompts go into a wave, and the program's sizes for it.
 
     Groups smaller than the usual get no more rows, so they fit wherever the usual ones do.
     """
-    groups = -(-slots // max(settings.group_size, usual_group))
+    groups = -(-compute.slots // max(settings.group_size, usual_group))
     prefill = max(1, min(groups, _PREFILL_TOKENS // width))
     # One long sample keeps its whole prompt in the cache, so rows outnumber whole groups.
-    rows = max(groups, slots // 2) + prefill
+    rows = max(groups, compute.slots // 2) + prefill
     each_shard = -(-prompts // shards)
-    waves = -(-each_shard // (_PROMPTS_FOR_A_ROW * rows))
+    waves = -(-each_shard // (compute.wave_prompts or _PROMPTS_FOR_A_ROW * rows))
     size = -(-each_shard // waves)
     rows, prefill = min(rows, size), min(prefill, size)
-    slots = min(slots, rows * settings.group_size)
+    slots = min(compute.slots, rows * settings.group_size)
     return size * shards, Sizes(settings.group_size, settings.max_tokens, slots, rows, prefill)
 
 
@@ -79,11 +85,11 @@ class Sampler:
         blueprint: Blueprint,
         chat: Chat,
         settings: SamplingSettings,
-        slots: int,
+        compute: ComputeSettings,
         meter: Meter | None = None,
     ) -> None:
         self.blueprint, self.chat = for_sampling(blueprint), chat
-        self.settings, self.slots, self.meter = settings, slots, meter or Meter()
+        self.settings, self.compute, self.meter = settings, compute, meter or Meter()
         self._abstract = decoder.abstract_variables(self.blueprint, blueprint.dtype)
         self._stops = self.blueprint.layout.put(
             stop_table(chat, settings.stop, blueprint.architecture.vocab)
@@ -105,7 +111,7 @@ class Sampler:
         layout, settings = self.blueprint.layout, dataclasses.replace(self.settings, **changes)
         width, shards = prompt_width(max(map(len, prompts))), layout.shards("batch")
         size, sizes = arrange(
-            len(prompts), width, settings, self.slots, shards, self.settings.group_size
+            len(prompts), width, settings, self.compute, shards, self.settings.group_size
         )
         lengths = np.pad(np.array([len(p) for p in prompts], np.int32), (0, -len(prompts) % size))
         tokens = np.zeros((len(lengths), width), np.int32)

@@ -27,6 +27,7 @@ _MAIN = (
 _NO_ACCELERATOR = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": "", "TPU_SKIP_MDS_QUERY": "1"}
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _LARGEST_CHUNK = 64
+_POLL = 0.5  # Seconds in which a `map` notices that the pool has been closed.
 
 
 def default_size() -> int:
@@ -82,7 +83,7 @@ class Pool:
     def __init__(self, function: bytes, size: int, timeout: float) -> None:
         self._function, self._size, self._timeout = function, size, timeout
         self._workers: list[_Worker] = []
-        self._lock = threading.Lock()
+        self._lock, self._closed = threading.Lock(), False
         self._finalizer = weakref.finalize(self, _kill_all, self._workers, os.getpid())
         try:
             self._start(1)
@@ -93,6 +94,8 @@ class Pool:
             raise
 
     def close(self) -> None:
+        """Also ends a `map` that another thread is in."""
+        self._closed = True
         with self._lock:
             self._finalizer()
 
@@ -102,10 +105,10 @@ class Pool:
         results = {i: task for i, task in enumerate(pickled) if isinstance(task, Result)}
         waiting = collections.deque(i for i in range(len(tasks)) if i not in results)
         with self._lock:
-            if not self._finalizer.alive:
-                raise RunError("The worker processes have been closed.")
             try:
-                while len(results) < len(tasks):
+                while self._closed or len(results) < len(tasks):
+                    if self._closed:
+                        raise RunError("The worker processes have been closed.")
                     self._start(min(self._size - len(self._workers), len(waiting)))
                     self._hand_out(waiting, pickled)
                     self._listen(waiting, results)
@@ -139,7 +142,7 @@ class Pool:
         busy = [worker for worker in self._workers if worker.tasks or not worker.ready]
         now = time.monotonic()
         patience = min((worker.deadline for worker in busy), default=now) - now
-        heard = wait([worker.channel for worker in self._workers], min(max(patience, 0), 3600))
+        heard = wait([worker.channel for worker in self._workers], min(max(patience, 0), _POLL))
         for worker in list(self._workers):
             if worker.channel in heard:
                 try:

@@ -181,6 +181,35 @@ def test_the_update_compiles_once_for_each_row_length(toy_model):
     assert names.count("jit(_accumulate)") == 2
 
 
+def test_uneven_samples_fill_their_rows_and_few_lengths_compile(toy_model):
+    learner, _ = make(toy_model)
+    lengths = set()
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        sizes = rng.integers(8, 24, (32, 8)) * np.where(rng.random((32, 8)) < 0.07, 10, 1)
+        learner.meter.start()
+        packed = learner._pack(toys.random_rollouts(rng.integers(40, 140, 32), sizes), passes=1)
+        lengths |= {rows.tokens.shape for rows in packed}
+        assert learner.meter.read(0)["time/padding_share"] < 0.2
+    assert len(lengths) <= 2
+
+
+def test_the_gradient_of_the_entropy_equals_that_of_a_plain_reference(tmp_path):
+    caps = {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 3.0}
+    model = toys.save_model(tmp_path, "gemma2", head_dim=8, sliding_window=7, **caps)
+    for b, g in np.ndindex(ROLLOUTS.lengths.shape):
+        start, length = ROLLOUTS.prompt_lengths[b], ROLLOUTS.lengths[b, g]
+        text = [*ROLLOUTS.prompts[b, :start], *ROLLOUTS.tokens[b, g, : length - 1]]
+        logits = model(torch.tensor([text])).logits[0, start - 1 :] / TEMPERATURE
+        entropy = torch.distributions.Categorical(logits=logits).entropy()
+        (-entropy.sum() / ROLLOUTS.mask.sum()).backward()
+    loss = {"entropy": Component(losses.entropy_bonus, weight=1.0)}
+    learner, params = make(tmp_path, loss, logit_chunk=16)
+    grads = dict(named_tensors(learner.gradients(params, {}, batch_of())[0]["params"]))
+    for name, parameter in model.named_parameters():
+        np.testing.assert_allclose(grads[name], parameter.grad, atol=2e-5, rtol=1e-4, err_msg=name)
+
+
 def test_a_critics_values_and_gradients_equal_those_of_a_plain_reference(toy_model):
     rng, model = np.random.default_rng(0), toys.torch_model(toy_model)
     head = torch.tensor(rng.normal(0, 0.2, 32), dtype=torch.float32, requires_grad=True)

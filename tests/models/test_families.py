@@ -12,6 +12,7 @@ from rlx.errors import InputError
 from rlx.models import decoder
 from rlx.models.attention import TreeAttention
 from rlx.models.huggingface import open_pretrained
+from rlx.models.policy import ComputeSettings
 from rlx.sampling import Sampler, SamplingSettings
 from tests import toys
 
@@ -67,7 +68,7 @@ def test_a_family_matches_transformers_on_long_input_and_through_the_cache(name,
     np.testing.assert_allclose(our_logits(blueprint, variables, tokens), expected, atol=2e-4)
 
     # The window of 7 first slides over the prompt, and then leaves it behind.
-    sampler = Sampler(blueprint, Chat(None, (), False), SamplingSettings(2, 12), slots=8)
+    sampler = Sampler(blueprint, Chat(None, (), False), SamplingSettings(2, 12), ComputeSettings())
     rollouts = sampler(variables, [tokens[:3], tokens[:20]], jax.random.key(0))
     np.testing.assert_allclose(rollouts.logprobs, toys.torch_logprobs(model, rollouts), atol=1e-4)
 

@@ -2,6 +2,7 @@ import json
 import math
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -86,9 +87,21 @@ def test_flush_makes_all_steps_visible(workdir):
     with Logs(folder, 0) as logs:
         for step in (1, 2, 3):
             logs.write(step, {"loss": 0.0}, [])
+        logs.wait()
         assert len(folder.read_metrics()) == (1 if folder.is_remote else 3)
         logs.flush()
         assert len(folder.read_metrics()) == 3
+
+
+def test_a_slow_disk_does_not_hold_up_the_step(tmp_path, monkeypatch):
+    folder, step_went_on, seen = RunFolder(tmp_path), threading.Event(), []
+    with Logs(folder, 0) as logs, monkeypatch.context() as patch:
+        writing = folder.writing
+        patch.setattr(folder, "writing", lambda: seen.append(step_went_on.wait(20)) or writing())
+        logs.write(1, {"loss": 0.0}, [{"text": "a"}])
+        step_went_on.set()
+        logs.wait()
+    assert seen == [True, True]
 
 
 def test_uploads_do_not_grow_with_the_log(fake_gcs, monkeypatch):
@@ -98,6 +111,7 @@ def test_uploads_do_not_grow_with_the_log(fake_gcs, monkeypatch):
         for step in range(10, 22):
             before = fake_gcs.uploaded
             logs.write(step, {f"metric {n}": 0.5 for n in range(100)}, [])
+            logs.wait()
             costs.append(fake_gcs.uploaded - before)
     assert 0 < max(costs) < 1.1 * min(costs)
     assert len(fake_gcs.objects) == 2

@@ -3,6 +3,7 @@ import logging
 import math
 import shutil
 
+import jax
 import jax.numpy as jnp
 import pytest
 import safetensors.numpy
@@ -41,6 +42,23 @@ def test_a_run_learns_and_leaves_a_whole_folder(toy_config, tmp_path):
         for line in (tmp_path / f"run/samples/{name}.jsonl").read_text().splitlines():
             sample = json.loads(line)
             assert sample["reward"] == pytest.approx(toys.letter_share(sample["completion"], "a"))
+
+
+def test_every_step_logs_its_speed_and_one_can_be_traced(toy_config, tmp_path):
+    toy_config.profile_step = 2
+    rlx.train(toy_config, tmp_path / "run")
+    for row in RunFolder(tmp_path / "run").read_metrics():
+        phases = [
+            row[f"time/{n}"] for n in ("data", "sample", "score", "reward", "credit", "update")
+        ]
+        assert 0 < sum(phases) < row["time/step"]
+        assert row["time/tokens_per_second"] > row["count/sampled_tokens"] / row["time/step"]
+        assert 0 < row["time/mfu"] < 1
+        assert 0 <= row["time/padding_share"] < 1 and 0 <= row["time/idle_slot_share"] < 1
+    (file,) = (tmp_path / "run/tensorboard/plugins/profile").glob("*/*.xplane.pb")
+    planes = jax.profiler.ProfileData.from_file(str(file)).planes
+    names = [event.name for plane in planes for line in plane.lines for event in line.events]
+    assert (names.count("sample"), names.count("update")) == (1, 1)
 
 
 def test_other_seeds_rates_and_clip_ranges_compile_nothing(toy_config, tmp_path):

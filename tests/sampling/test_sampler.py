@@ -23,10 +23,11 @@ def chat(toy_model):
 
 @pytest.fixture(scope="module")
 def sample(toy_model, chat):
-    def run(prompts=PROMPTS, mesh=(1, 1, 1), slots=64, key=KEY, attention="auto", **settings):
-        blueprint, variables = toys.load(toy_model, mesh, ComputeSettings(attention=attention))
+    def run(prompts=PROMPTS, mesh=(1, 1, 1), slots=64, key=KEY, compute=None, **settings):
+        compute = ComputeSettings(slots=slots, **compute or {})
+        blueprint, variables = toys.load(toy_model, mesh, compute)
         settings = SamplingSettings(**{"group_size": 6, "max_tokens": 20} | settings)
-        sampler = Sampler(blueprint, chat, settings, slots)
+        sampler = Sampler(blueprint, chat, settings, compute)
         return sampler(variables, prompts, key), sampler
 
     return run
@@ -127,11 +128,10 @@ def test_slots_are_refilled_so_that_steps_follow_the_real_tokens(sample, toy_mod
     "how",
     [
         {"slots": 1},
-        {"slots": 7},
+        {"slots": 7, "compute": {"wave_prompts": 3}},
         {"mesh": (2, 2, 2), "slots": 4},
-        {"mesh": (1, 2, 4)},
+        {"mesh": (1, 2, 4), "slots": 5, "compute": {"attention": "fused"}},
         {"mesh": (1, 8, 1)},
-        {"mesh": (1, 2, 2), "slots": 5, "attention": "fused"},
     ],
     ids=str,
 )
@@ -140,13 +140,6 @@ def test_samples_do_not_depend_on_the_schedule_or_the_mesh(how, sample):
     np.testing.assert_array_equal(rollouts.tokens, expected.tokens)
     np.testing.assert_array_equal(rollouts.ends, expected.ends)
     np.testing.assert_allclose(rollouts.logprobs, expected.logprobs, atol=1e-4)
-
-
-def test_more_prompts_than_a_wave_holds_are_sampled_alike(sample):
-    prompts = [[2, 3 + n] for n in range(37)]
-    (expected, _), (rollouts, _) = (sample(prompts, slots=n, max_tokens=1) for n in (64, 1))
-    assert (rollouts.lengths == 1).all()
-    np.testing.assert_array_equal(rollouts.tokens, expected.tokens)
 
 
 def test_each_sample_has_randomness_of_its_own(sample):

@@ -47,7 +47,7 @@ def chip_bytes(tree: Any) -> int:
 def arrangement(settings: RLSettings, blueprint: Blueprint) -> tuple[tuple[int, int], Sizes]:
     """The shape of a wave's prompts, and the sampler's sizes."""
     sampling, width = settings.sampling, sampler.prompt_width(settings.prompts.max_tokens)
-    room = (settings.compute.slots, blueprint.layout.shards("batch"), sampling.group_size)
+    room = (settings.compute, blueprint.layout.shards("batch"), sampling.group_size)
     prompts, sizes = sampler.arrange(settings.batch_size, width, sampling, *room)
     return (prompts, width), sizes
 
