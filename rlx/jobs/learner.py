@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from rlx import losses
+from rlx import compiling, losses
 from rlx.config import Component
 from rlx.data.packing import Packed, bucket, pack
 from rlx.errors import InputError
@@ -55,16 +55,20 @@ class Learner:
         self.abstract = (weights, _abstract_moments(optimizer, weights, blueprint))
 
         params, moments = shardings_of(self.abstract)
-        whole = blueprint.layout.replicated
-        self.init_moments = functools.partial(jax.jit(_init, out_shardings=moments), optimizer)
-        self.zeros = jax.jit(_zeros, out_shardings=params)
-        self.score = jax.jit(_score, static_argnums=(0, 1, 2), out_shardings=whole)
-        self.accumulate = jax.jit(
-            _accumulate, static_argnums=(0, 1), donate_argnums=2, out_shardings=(params, whole)
+        whole, jit = blueprint.layout.replicated, functools.partial(compiling.jit, blueprint.layout)
+        self.init_moments = functools.partial(jit(_init, out_shardings=moments), optimizer)
+        self.zeros = jit(_zeros, out_shardings=params)
+        self.score = jit(_score, on_rows=True, static_argnums=(0, 1, 2), out_shardings=whole)
+        self.accumulate = jit(
+            _accumulate,
+            on_rows=True,
+            static_argnums=(0, 1),
+            donate_argnums=2,
+            out_shardings=(params, whole),
         )
         # Apart, so that the step can overwrite the state in one pass, and keeps no second copy.
-        self.inspect = jax.jit(_inspect, out_shardings=whole)
-        self.apply = jax.jit(_apply, donate_argnums=(1, 2), out_shardings=(params, moments))
+        self.inspect = jit(_inspect, out_shardings=whole)
+        self.apply = jit(_apply, donate_argnums=(1, 2), out_shardings=(params, moments))
 
     def start(self, pretrained: Pretrained, key: jax.Array) -> tuple[Variables, Any]:
         """The first weights, and the optimiser's first state."""
@@ -97,6 +101,9 @@ class Learner:
         loss = (self.terms, self.importance, self.temperature)
         grads, parts = self.zeros(params), []
         for rows in micro_batches:
+            if self.blueprint.layout.platform == "cpu":
+                # Queued, a program may take its working memory before the last has freed its own.
+                jax.block_until_ready(parts)
             grads, part = self.accumulate(*static, grads, params, frozen, rows, batch, *loss)
             parts.append(part)
         meanwhile()
@@ -118,8 +125,8 @@ class Learner:
         """
         grads, metrics = self.gradients(params, frozen, batch, meanwhile)
         arguments = (self.optimizer, params, moments, grads)
-        norm, step_norm = map(float, self.inspect(*arguments))
-        if finite := math.isfinite(metrics["loss"] + norm + step_norm):
+        norm, is_sound = map(float, self.inspect(*arguments))
+        if finite := is_sound and math.isfinite(metrics["loss"] + norm):
             params, moments = jax.block_until_ready(self.apply(*arguments))
         return params, moments, metrics | {"grad_norm": norm, "skipped": float(not finite)}
 
@@ -223,9 +230,10 @@ def _accumulate(
 
 def _inspect(
     optimizer: Component, params: Variables, moments: Any, grads: Variables
-) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The norms of the gradient and of the step that it would cause."""
-    return optax.tree.norm(grads), optax.tree.norm(optimizer().update(grads, moments, params)[0])
+) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+    """The gradient's norm, and whether the step that it would cause is far from overflowing."""
+    updates = jax.tree.leaves(optimizer().update(grads, moments, params)[0])
+    return optax.tree.norm(grads), jnp.stack([jnp.isfinite(x * x).all() for x in updates]).all()
 
 
 def _apply(

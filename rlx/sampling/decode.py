@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Int
 
+from rlx import compiling
 from rlx.models import decoder
 from rlx.models.attention import TreeAttention
 from rlx.models.layers import Blueprint
@@ -46,7 +47,11 @@ class _Loop(struct.PyTreeNode):
     steps: Int[Array, ""]
 
 
-@functools.partial(jax.jit, static_argnames=("blueprint", "sizes"))
+def program(blueprint: Blueprint) -> Any:
+    """`decode`, compiled."""
+    return compiling.jit(blueprint.layout, decode, static_argnames=("blueprint", "sizes"))
+
+
 def decode(
     blueprint: Blueprint,
     variables: Variables,

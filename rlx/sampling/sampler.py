@@ -16,7 +16,7 @@ from rlx.meter import Meter
 from rlx.models import decoder, flops
 from rlx.models.layers import Blueprint
 from rlx.models.policy import ComputeSettings
-from rlx.sampling.decode import Sizes, Wave, decode
+from rlx.sampling.decode import Sizes, Wave, program
 from rlx.sampling.draw import Distribution
 from rlx.sampling.stops import cut_after_stop, stop_table
 from rlx.types import Rollouts, Variables
@@ -90,6 +90,7 @@ class Sampler:
     ) -> None:
         self.blueprint, self.chat = for_sampling(blueprint), chat
         self.settings, self.compute, self.meter = settings, compute, meter or Meter()
+        self._decode = program(self.blueprint)
         self._abstract = decoder.abstract_variables(self.blueprint, blueprint.dtype)
         self._stops = self.blueprint.layout.put(
             stop_table(chat, settings.stop, blueprint.architecture.vocab)
@@ -123,7 +124,7 @@ class Sampler:
         for ids in np.arange(len(lengths), dtype=np.int32).reshape(-1, size):
             wave = layout.put(Wave(tokens[ids], lengths[ids], ids), "batch")  # type: ignore[arg-type]
             arguments = (key, settings.distribution, self._stops, sizes)
-            running = decode(self.blueprint, variables, wave, *arguments)
+            running = self._decode(self.blueprint, variables, wave, *arguments)
             if not waves:
                 meanwhile()
             part, steps = jax.device_get(running)

@@ -65,12 +65,12 @@ def test_the_next_prompts_are_tokenised_while_these_are_sampled(toy_config, tmp_
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a, **k: events.append(name) or real(*a, **k))
 
-    for owner, name in ((PromptReader, "take"), (sampler, "decode"), (jax, "device_get")):
+    for owner, name in ((PromptReader, "take"), (sampler, "Wave"), (jax, "device_get")):
         spy(owner, name)
     toy_config.evaluation.data = None
     rlx.train(toy_config, tmp_path / "run")
     trace = " ".join(events)
-    assert (trace.count("decode take device_get"), trace.count("take")) == (3, 4)
+    assert (trace.count("Wave take device_get"), trace.count("take")) == (3, 4)
 
 
 def test_a_bad_row_that_is_only_read_ahead_stops_nothing(toy_config, tmp_path):

@@ -17,7 +17,7 @@ from rlx.jobs.rl_settings import RLSettings
 from rlx.models import decoder, policy
 from rlx.models.layers import Blueprint
 from rlx.sampling import sampler
-from rlx.sampling.decode import Sizes, Wave, decode
+from rlx.sampling.decode import Sizes, Wave, program
 from rlx.types import Channel, Rollouts
 
 _COLLECTIVE = re.compile(
@@ -79,7 +79,9 @@ def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
     stops = array((1 + sum(len(s.encode()) for s in sampling.stop), blueprint.architecture.vocab))
     key = array((), jax.eval_shape(jax.random.key, 0).dtype)
     sizes = (sampling.group_size, sampling.max_tokens)
-    lowered = decode.lower(decoding, copy, wave, key, sampling.distribution, stops, shapes)
+    lowered = program(decoding).lower(
+        decoding, copy, wave, key, sampling.distribution, stops, shapes
+    )
     yield phase("sample", lowered, copy, **{"sampling weights": copy})
 
     def rollouts(groups: int) -> Rollouts:
