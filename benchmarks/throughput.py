@@ -5,8 +5,9 @@
     python benchmarks/throughput.py gsm8k/test.jsonl --tunix tunix/bin/python
     python benchmarks/throughput.py gsm8k/test.jsonl --long-prompts
 
-rlx first runs alone, from an empty compile cache. Then each program takes one step in turn while
-the others are paused, so that a slow spell of the machine falls on all of them.
+rlx first runs alone, from an empty compile cache. Then it meets one peer at a time, since
+the two peers do not fit in 24 GiB together. Each takes a step in turn while the other is paused,
+so that a slow spell of the machine falls on both.
 """
 
 import argparse
@@ -95,35 +96,51 @@ def write_long_prompts(source: str, target: Path, count: int) -> None:
             print(json.dumps({"question": text}), file=stream)
 
 
-def programs(arguments: argparse.Namespace, scratch: Path) -> list[Program]:
+def rounds(arguments: argparse.Namespace, scratch: Path) -> list[list[Program]]:
+    """The programs that take turns. rlx is the first of each round."""
     file, steps, sizes = arguments.file, arguments.steps, (2, 8, 64)
     if arguments.long_prompts:
         file, sizes = str(scratch / "long.jsonl"), (1, 16, 32)
         write_long_prompts(arguments.file, Path(file), steps)
 
-    def ours(name: str, folder: str) -> Program:
+    def ours(name: str) -> Program:
         keys = ("steps", "batch_size", "sampling.group_size", "sampling.max_tokens")
         flags = [f"--config.{key}={n}" for key, n in zip(keys, (steps, *sizes), strict=True)]
-        command = ["-m", "rlx", "train", f"throughput:{file}", f"--workdir={scratch / folder}"]
-        return Program(name, [sys.executable, *command, *flags], scratch / folder, steps)
+        command = ["-m", "rlx", "train", f"throughput:{file}", f"--workdir={scratch / name}"]
+        return Program(name, [sys.executable, *command, *flags], scratch / name, steps)
 
     def peer(name: str, python: str) -> Program:
         script = Path(__file__).with_name(f"throughput_{name.lower()}.py")
         command = [python, *map(str, (script, file, scratch / name, steps, *sizes))]
         return Program(name, command, scratch / name, steps)
 
-    return [
-        ours("rlx, empty compile cache", "cold"),
-        ours("rlx", "warm"),
-        peer("TRL", sys.executable),
-        *([peer("Tunix", arguments.tunix)] if arguments.tunix else []),
-    ]
+    pythons = {"TRL": sys.executable} | ({"Tunix": arguments.tunix} if arguments.tunix else {})
+    pairs = [[ours(f"rlx beside {name}"), peer(name, python)] for name, python in pythons.items()]
+    return [[ours("rlx, empty compile cache")], *pairs]
+
+
+def run(programs: list[Program], steps: int) -> None:
+    try:
+        for program in programs * steps:
+            program.step()
+    finally:
+        for program in programs:
+            program.kill()
+    for each in programs:
+        length = statistics.mean(json.loads(line)["length"] for line in each.lines())
+        speed = f"{programs[-1].median / each.median:.2f}x" if each is not programs[-1] else ""
+        print(
+            f"| {each.name} | {each.median:.1f} s | {speed} "
+            f"| {', '.join(f'{s:.1f}' for s in each.seconds[1:])} | {each.seconds[0]:.0f} s "
+            f"| {each.peak_kib / 2**20:.1f} GiB | {length:.1f} |",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", help="JSON Lines with a `question` column")
-    parser.add_argument("--steps", type=int, default=4, choices=range(2, 50), metavar="N")
+    parser.add_argument("--steps", type=int, default=6, choices=range(2, 50), metavar="N")
     parser.add_argument("--tunix", metavar="PYTHON", help="an interpreter that has Tunix")
     parser.add_argument("--long-prompts", action="store_true", help="1 x 16 of 512 + 32 tokens")
     arguments = parser.parse_args()
@@ -132,25 +149,11 @@ def main() -> None:
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # pip leaves its packages compiled.
         os.environ |= {"JAX_PLATFORMS": "cpu", "HF_HUB_DISABLE_TELEMETRY": "1"}
         os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/cache"
-        cold, *others = everyone = programs(arguments, Path(scratch))
-        try:
-            for program in [cold] * arguments.steps + others * arguments.steps:
-                program.step()
-        finally:
-            for program in everyone:
-                program.kill()
-
-        fastest = min(program.median for program in others[1:])
         print("| | Median step | Speed | Steps 2 on | First step ends | Peak memory | Length |")
         print("|---|--:|--:|--:|--:|--:|--:|")
-        for each in everyone:
-            length = statistics.mean(json.loads(line)["length"] for line in each.lines())
-            print(
-                f"| {each.name} | {each.median:.1f} s | {fastest / each.median:.2f}x "
-                f"| {', '.join(f'{s:.1f}' for s in each.seconds[1:])} | {each.seconds[0]:.0f} s "
-                f"| {each.peak_kib / 2**20:.1f} GiB | {length:.1f} |"
-            )
-        rows = [json.loads(line) for line in others[0].lines()[1:]]
+        for programs in rounds(arguments, Path(scratch)):
+            run(programs, arguments.steps)
+        rows = [json.loads(line) for line in programs[0].lines()[1:]]
         for key in (key for key in rows[0] if key.startswith("time/")):
             print(f"rlx {key}: {statistics.median(row[key] for row in rows):.3g}")
 

@@ -13,7 +13,7 @@ import transformers
 import trl
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-MICRO_BATCH_TOKENS = 3328  # Keeps both workloads under about 14 GiB without recomputing layers.
+MICRO_BATCH_TOKENS = 3600  # The whole of the short batch, and no layer recomputed, in 15 GiB.
 
 
 class Clock(transformers.TrainerCallback):

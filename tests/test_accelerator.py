@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlx import losses
+from rlx import losses, recipes
 from rlx.config import Component
 from rlx.data.chat import Chat
 from rlx.jobs.learner import Learner
@@ -77,3 +77,10 @@ def test_samples_and_gradients_match_transformers(name, dtype, tolerance, tmp_pa
     ours, theirs = zip(*((grads[n], p.grad) for n, p in model.named_parameters()), strict=True)
     ours, theirs = (np.concatenate([np.ravel(x) for x in side]) for side in (ours, theirs))
     assert np.linalg.norm(ours - theirs) < tolerance * np.linalg.norm(theirs)
+
+
+def test_decoding_a_real_shape_copies_no_cache():
+    config = recipes.load("gsm8k")
+    config.batch_size, config.sampling.max_tokens = 64, 1024
+    moved = toys.moved_for_each_token(config)
+    assert (moved.cache_copies, moved.gathered_weights) == (0, 0)

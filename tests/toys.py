@@ -188,3 +188,15 @@ def compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def moved_for_each_token(config):
+    """What `rlx plan` would say of the sampler, when compiled for the devices at hand."""
+    from rlx.jobs.base import parse_settings
+    from rlx.models.sources import architecture_of
+    from rlx.run.planning.programs import phases
+
+    _, settings = parse_settings(config)
+    architecture, mesh = architecture_of(settings.model.name), make_mesh(settings.mesh)
+    blueprint = policy.make_blueprint(architecture, settings.model, settings.compute, mesh)
+    return next(p.each_token for p in phases(settings, blueprint) if p.name == "sample")

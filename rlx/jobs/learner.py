@@ -11,7 +11,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float
 
-from rlx import compiling, losses
+from rlx import compiling, heap, losses
 from rlx.config import Component
 from rlx.data.packing import Packed, bucket, pack
 from rlx.errors import InputError
@@ -28,6 +28,7 @@ from rlx.sharding import shardings_of
 from rlx.types import Rollouts, Variables
 
 _PLAIN_ROW = 1024  # Long enough for fast products, and short enough for cheap attention.
+_SMALL_MODEL = 2048  # Layers x width. Up to here, fresh pages cost more than their memory is worth.
 
 
 class Learner:
@@ -53,6 +54,7 @@ class Learner:
         self.optimizer, self.importance, self.meter = optimizer, importance, meter or Meter()
         weights = policy.abstract_trainable(blueprint)
         self.abstract = (weights, _abstract_moments(optimizer, weights, blueprint))
+        self._is_large = blueprint.architecture.layers * blueprint.architecture.width > _SMALL_MODEL
 
         params, moments = shardings_of(self.abstract)
         whole, jit = blueprint.layout.replicated, functools.partial(compiling.jit, blueprint.layout)
@@ -99,14 +101,14 @@ class Learner:
         batch = self.blueprint.layout.put(batch.replace(rollouts=rollouts))
         static = (self.blueprint, self.compute.logit_chunk)
         loss = (self.terms, self.importance, self.temperature)
-        grads, parts = self.zeros(params), []
+        grads = self.zeros(params)
+        parts: list[dict[str, Array]] = []
         for rows in micro_batches:
-            if self.blueprint.layout.platform == "cpu":
-                # Queued, a program may take its working memory before the last has freed its own.
-                jax.block_until_ready(parts)
+            self._make_room(parts)
             grads, part = self.accumulate(*static, grads, params, frozen, rows, batch, *loss)
             parts.append(part)
         meanwhile()
+        self._make_room(parts)
         sums = jax.tree.map(lambda *pairs: sum(pairs), *jax.device_get(parts)) if parts else {}
         metrics = {name: float(top / (bottom or 1)) for name, (top, bottom) in sums.items()}
         return grads, {"loss": 0.0, **metrics}
@@ -129,6 +131,13 @@ class Learner:
         if finite := is_sound and math.isfinite(metrics["loss"] + norm):
             params, moments = jax.block_until_ready(self.apply(*arguments))
         return params, moments, metrics | {"grad_norm": norm, "skipped": float(not finite)}
+
+    def _make_room(self, running: Any) -> None:
+        """On a CPU, frees the last program's working memory before the next takes its own."""
+        if self.blueprint.layout.platform == "cpu":
+            jax.block_until_ready(running)
+            if self._is_large:
+                heap.release_gaps()
 
     def _pack(self, rollouts: Rollouts, passes: int, keep: Any = True) -> list[Packed]:
         blueprint, compute = self.blueprint, self.compute

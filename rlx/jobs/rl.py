@@ -68,12 +68,12 @@ class RL:
                 self.learner, (state.params, state.moments), batch
             )
             critic, critic_updates = self._learn(self.critic, state.critic, batch)
-        small = self.layout.put((credit_state, np.int32(position)))
+        credit_state, reached = self.layout.put((credit_state, np.int32(position)))
         report = rl_report.describe(settings, groups, batch, updates, critic_updates, meter)
         if settings.samples_every and (step == 1 or step % settings.samples_every == 0):
             samples = rl_report.samples(self.model.chat, groups, batch)
             report = dataclasses.replace(report, samples=samples)
-        return State(params, moments, critic, *small, ahead), report
+        return State(params, moments, critic, credit_state, reached, ahead), report
 
     def evaluate(self, state: State) -> Report | None:
         if self.held_out is None:
@@ -101,8 +101,8 @@ class RL:
         ahead, position = None, 0
         if self.settings.sample_ahead:
             ahead, position = self.collector.sample_ahead(self.model.frozen | params, 0, step=1)
-        small = self.layout.put((credit.start(self.credit), np.int32(position)))
-        return State(params, moments, critic, *small, ahead)
+        credit_state, reached = self.layout.put((credit.start(self.credit), np.int32(position)))
+        return State(params, moments, critic, credit_state, reached, ahead)
 
     def abstract_state(self) -> State:
         def small() -> tuple[Any, ...]:

@@ -126,9 +126,10 @@ class Decoder(nn.Module):
             check_constancy_invariants=False,  # It would trace the layer twice.
         )(self.blueprint, name="layers")
         # Inside the loop, the sines would be computed again for every layer and head.
-        frequencies, kinds = np.unique(np.float32(arch.frequencies), axis=0, return_inverse=True)
+        each_layer = np.array(arch.frequencies, np.float32)
+        frequencies, kinds = np.unique(each_layer, axis=0, return_inverse=True)
         angles = attend.positions[None, :, :, None, None] * frequencies[:, None, None, None]
-        own = np.stack([np.arange(arch.layers), kinds], axis=1)
+        own: Any = np.stack([np.arange(arch.layers), kinds], axis=1)
         x = layout.constrain(x, "batch", None, "residual")
         x, keys_values = layers(x, attend, (jnp.cos(angles), jnp.sin(angles)), own)
         return layout.constrain(RMSNorm(arch, name="norm")(x), "batch"), keys_values
@@ -151,11 +152,11 @@ def for_few_rows(blueprint: Blueprint, variables: Variables, rows: int) -> Varia
     """
     if not blueprint.layout.is_one_cpu or rows > FEW_ROWS:
         return variables
-    layers, more = np.arange(blueprint.architecture.layers), {}
+    more: dict[tuple[str, ...], Any] = {}
     for (*path, name), x in flatten_dict(variables["params"]).items():
         if x.ndim == 3 and x.size > len(x) * _SMALL_WEIGHT:
             more[("unstacked", *path, f"{name}s")] = tuple(x)
-            more[("layer", *path, "index")] = layers
+            more[("layer", *path, "index")] = np.arange(len(x))
     return variables | unflatten_dict(more)
 
 

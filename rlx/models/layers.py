@@ -97,7 +97,7 @@ class Linear(nn.Module):
         normal = nn.initializers.lecun_normal(in_axis=1, out_axis=0)
         weight = self.param("weight", labelled(normal, *self.axes), shape)
         if self.has_variable("unstacked", "weights"):
-            weights = self.get_variable("unstacked", "weights")
+            weights: Any = self.get_variable("unstacked", "weights")
             each = [functools.partial(project, weight=own, layout=layout) for own in weights]
             y = jax.lax.switch(self.get_variable("layer", "index"), each, x)
         else:

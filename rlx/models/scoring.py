@@ -89,8 +89,8 @@ def _score_chunks(
     temperature: Float[Array, ""] | float,
 ) -> tuple[Float[Array, "N R C"], Float[Array, "N R C"]]:
     """Log-probs and entropies of the first `count` chunks. One chunk's logits exist at a time."""
-    inputs = (head, hidden, targets, count, temperature)
-    return _reduce_chunks(blueprint, *inputs)[:2]
+    logprobs, entropy, *_ = _reduce_chunks(blueprint, head, hidden, targets, count, temperature)
+    return logprobs, entropy
 
 
 def _reduce_chunks(blueprint: Blueprint, *inputs: Any) -> tuple[Array, ...]:
@@ -115,7 +115,7 @@ def _reduce_chunks(blueprint: Blueprint, *inputs: Any) -> tuple[Array, ...]:
     return jax.lax.fori_loop(0, count, reduce, (zeros,) * 4)
 
 
-def _forward(blueprint: Blueprint, *primals: Any) -> tuple[tuple[Array, ...], Any]:
+def _forward(blueprint: Blueprint, *primals: Any) -> tuple[Any, Any]:
     inputs = custom_vjp_primal_tree_values(primals)
     results = _reduce_chunks(blueprint, *inputs)
     return results[:2], (inputs, results[1:])

@@ -1,19 +1,16 @@
 """Process-wide set-up that comes before any work on a device."""
 
-import ctypes
 import functools
 import importlib.util
 import logging
-import mmap
 import os
-import platform
 import sys
 from pathlib import Path
 
 import jax
 from tqdm import tqdm
 
-from rlx import hosts
+from rlx import heap, hosts
 
 
 @functools.cache
@@ -21,7 +18,7 @@ def prepare() -> None:
     # Told without starting a backend, whose threads would get malloc arenas of their own.
     has_accelerator = any(map(importlib.util.find_spec, ("libtpu", "jax_plugins")))
     if os.environ.get("JAX_PLATFORMS") == "cpu" or not has_accelerator:
-        _keep_freed_memory()
+        heap.use_huge_pages()
     hosts.join()
     # Only the first host writes to a cache. Were it private, that host would later skip a
     # compilation that the others, on GPUs, wait to share with it.
@@ -56,23 +53,3 @@ class _AboveTheBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         tqdm.write(prefix + self.format(record), file=sys.stderr)
-
-
-def _keep_freed_memory() -> None:
-    """Makes glibc serve XLA's large CPU buffers from one heap of huge pages, and keep them.
-
-    By default it maps each buffer anew, and every step pays for its page faults again.
-    """
-    if platform.libc_ver()[0] != "glibc":
-        return
-    libc = ctypes.CDLL(None)
-    trim_threshold, mmap_max, arena_max = -1, -4, -8
-    for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
-        libc.mallopt(option, value)
-    # Address space only: a page takes memory once it is touched.
-    size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2
-    libc.malloc.restype = ctypes.c_void_p
-    if start := libc.malloc(ctypes.c_size_t(size)):
-        page = ctypes.c_void_p(start - start % mmap.PAGESIZE)
-        libc.madvise(page, ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
-        libc.free(ctypes.c_void_p(start))

@@ -132,5 +132,5 @@ def _attend(
 
     self_weight = cap((q.astype(jnp.float32) * k).sum(-1), softcap)
     shares = jax.nn.softmax(jnp.stack([prompt_weight, own_weight, self_weight]), axis=0)
-    mixed = sum(s[..., None] * x for s, x in zip(shares, (on_prompt, on_own, v), strict=True))
+    mixed: Any = sum(s[..., None] * x for s, x in zip(shares, (on_prompt, on_own, v), strict=True))
     return einops.rearrange(mixed, "s k h d -> s 1 (k h) d").astype(v.dtype)

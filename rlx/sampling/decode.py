@@ -21,6 +21,8 @@ from rlx.sampling.slots import Queue, Turn
 from rlx.sampling.stops import AT_EOS, AT_LIMIT, AT_STOP_STRING
 from rlx.types import End, Rollouts, Variables
 
+TOKEN_LOOP = "each_token"  # Its name in a profile, and in the compiler's text.
+
 
 class Wave(struct.PyTreeNode):
     """The prompts of one call. One of length 0 only fills the mesh."""
@@ -101,9 +103,13 @@ def decode(
         starved = on_shards(slots.starved, loop.queue, count=sizes.prefill)
         return loop.queue.running.any() & ~starved.any()
 
+    @jax.named_scope(TOKEN_LOOP)
+    def drain(loop: _Loop) -> _Loop:
+        return jax.lax.while_loop(well_fed, advance, loop)
+
     done = jax.lax.while_loop(
         lambda loop: loop.queue.pending.any(),
-        lambda loop: jax.lax.while_loop(well_fed, advance, prefill(loop)),
+        lambda loop: drain(prefill(loop)),
         _start(blueprint, wave, sizes),
     )
     # Token ids are small. With all of them at hand, hosts pack alike and agree on every shape.

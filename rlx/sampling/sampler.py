@@ -92,7 +92,7 @@ class Sampler:
         self.settings, self.compute, self.meter = settings, compute, meter or Meter()
         self._decode = program(self.blueprint)
         self._abstract = decoder.abstract_variables(self.blueprint, blueprint.dtype)
-        self._stops = self.blueprint.layout.put(
+        self.stops = self.blueprint.layout.put(
             stop_table(chat, settings.stop, blueprint.architecture.vocab)
         )
 
@@ -120,10 +120,10 @@ class Sampler:
             row[: len(prompt)] = prompt
 
         variables = self._reshard(variables)
-        waves = []
+        waves: list[Rollouts] = []
         for ids in np.arange(len(lengths), dtype=np.int32).reshape(-1, size):
             wave = layout.put(Wave(tokens[ids], lengths[ids], ids), "batch")  # type: ignore[arg-type]
-            arguments = (key, settings.distribution, self._stops, sizes)
+            arguments = (key, settings.distribution, self.stops, sizes)
             running = self._decode(self.blueprint, variables, wave, *arguments)
             if not waves:
                 meanwhile()

@@ -136,9 +136,9 @@ def test_kl_is_measured_from_the_starting_weights(rank, toy_config, tmp_path):
 def test_later_updates_of_a_batch_are_off_policy(toy_config, tmp_path, monkeypatch):
     groups, update = [], Learner.update
 
-    def spy(self, params, moments, frozen, batch):
+    def spy(self, params, moments, frozen, batch, *more):
         groups.append(len(batch.rollouts.tokens))
-        return update(self, params, moments, frozen, batch)
+        return update(self, params, moments, frozen, batch, *more)
 
     monkeypatch.setattr(Learner, "update", spy)
     toy_config.epochs, toy_config.minibatches = 3, 2

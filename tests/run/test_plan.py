@@ -2,25 +2,35 @@ import dataclasses
 import importlib.util
 
 import jax
+import jax.numpy as jnp
 import pytest
 
-from rlx import cli, recipes
+from rlx import cli, recipes, sharding
 from rlx.models.huggingface import architecture_of, open_pretrained
 from rlx.run import planning
-from rlx.run.planning import programs
-from rlx.run.planning.pods import describe_pod
+from rlx.run.planning import estimate, programs
+from rlx.run.planning.pods import CHIPS, describe_pod
+from rlx.sampling import decode
+from tests import toys
 
 needs_compiler = pytest.mark.skipif(
     not importlib.util.find_spec("libtpu"), reason="libtpu is not installed"
 )
 
 
-@needs_compiler
-def test_a_small_plan_compiles_and_says_what_to_change(toy_model):
+@pytest.fixture
+def config(toy_model):
     config = recipes.load("gsm8k")  # Its data would be a download, and is never opened.
     config.model.name, config.mesh.tensor, config.compute.row_tokens = str(toy_model), 2, 128
     config.prompts.max_tokens, config.sampling.max_tokens = 64, 64
-    config.batch_size, config.compute.slots = 64, 256
+    config.batch_size, config.compute.slots, config.model.dtype = 64, 256, "bfloat16"
+    return config
+
+
+@pytest.mark.parametrize("compiler", ["cpu", pytest.param("tpu", marks=needs_compiler)])
+def test_a_small_plan_compiles_and_says_what_to_change(config, compiler, monkeypatch):
+    if compiler == "cpu":
+        monkeypatch.setattr(estimate, "describe_pod", lambda *_: (CHIPS["v5e"], jax.devices()[:4]))
     plan = planning.plan(config, "v5e-4")
     assert planning.render(plan).endswith("Fits, with 10% headroom.")
     phases = {phase.name: phase for phase in plan.phases}
@@ -35,13 +45,33 @@ def test_a_small_plan_compiles_and_says_what_to_change(toy_model):
         "frozen or reference weights": weights // 2,
         "gradients": weights,
     }
-    # 32 groups a chip; keys and values; 2 layers; 1 head of 8 in bfloat16.
-    assert plan.kv_cache == 32 * (64 + 8 * 64) * 2 * 2 * 8 * 2
+    # 32 prompts and 256 slots a chip; keys and values; 2 layers; 1 head of 8 in bfloat16.
+    length = {"cpu": 64, "tpu": 128}[compiler]
+    assert plan.kv_cache == (32 + 256) * length * 2 * 2 * 8 * 2
+    assert "all-reduce" in phases["sample"].each_token.collectives
+    if compiler == "tpu":  # A CPU has no bfloat16, and widens the cache to write to it.
+        assert "copies the KV cache 0 times and gathers 0 weights" in planning.render(plan)
 
     small = dataclasses.replace(plan.chip, memory=phases["sample"].memory)
     text = planning.render(dataclasses.replace(plan, chip=small))
     assert "Does not fit" in text
     assert "sample: lower --config.compute.slots from 256" in text
+
+
+def test_decoding_copies_no_cache_and_gathers_no_weight_unless_made_to(config, monkeypatch):
+    config.model.dtype = "float32"
+    moved = toys.moved_for_each_token(config)
+    assert (moved.cache_copies, moved.gathered_weights) == (0, 0)
+
+    def write_and_copy(*arguments):
+        cache = write_tokens(*arguments)
+        return cache.replace(samples=tuple(jnp.flip(x, 3) for x in cache.samples))
+
+    write_tokens = decode.write_tokens
+    monkeypatch.setattr(decode, "write_tokens", write_and_copy)
+    monkeypatch.setattr(sharding, "SAMPLING", sharding.TRAINING)
+    moved = toys.moved_for_each_token(config)
+    assert moved.cache_copies > 0 and moved.gathered_weights > 0
 
 
 @needs_compiler

@@ -18,7 +18,6 @@ from rlx.run import runtime
 from rlx.run.planning import programs
 from rlx.run.planning.pods import Chip, describe_pod
 from rlx.run.training import starting_model
-from rlx.sampling.cache import abstract_cache
 from rlx.sampling.sampler import for_sampling
 from rlx.sharding import make_mesh
 
@@ -74,7 +73,7 @@ def plan(config: ConfigDict, topology: str, slices: int = 1) -> Plan:
         dict(mesh.shape),
         parameters=sum(leaf.size for _, leaf in weights),
         phases=phases,
-        kv_cache=_kv_cache(settings, blueprint),
+        kv_cache=programs.chip_bytes(programs.kv_cache(settings, blueprint)),
         costs=_costs(settings, blueprint, chip),
         replicated=[
             jax.tree_util.keystr(path, simple=True, separator=".")
@@ -82,12 +81,6 @@ def plan(config: ConfigDict, topology: str, slices: int = 1) -> Plan:
             if x.size > 2**22 and math.prod(x.sharding.shard_shape(x.shape)) * pieces > x.size
         ],
     )
-
-
-def _kv_cache(settings: RLSettings, blueprint: Blueprint) -> int:
-    (_, width), sizes = programs.arrangement(settings, blueprint)
-    cache = abstract_cache(blueprint, sizes.rows, width, sizes.slots, sizes.max_tokens)
-    return programs.chip_bytes(cache)
 
 
 def _costs(settings: RLSettings, blueprint: Blueprint, chip: Chip) -> dict[str, Cost]:

@@ -1,6 +1,5 @@
 """Compiling the programs of an RL step for their largest inputs, with shapes in place of arrays."""
 
-import collections
 import dataclasses
 import math
 import re
@@ -16,15 +15,22 @@ from rlx.jobs.rl import make_learners
 from rlx.jobs.rl_settings import RLSettings
 from rlx.models import decoder, policy
 from rlx.models.layers import Blueprint
+from rlx.run.planning import hlo
 from rlx.sampling import sampler
-from rlx.sampling.decode import Sizes, Wave, program
+from rlx.sampling.cache import Cache, abstract_cache
+from rlx.sampling.decode import TOKEN_LOOP, Sizes, Wave, program
 from rlx.types import Channel, Rollouts
 
-_COLLECTIVE = re.compile(
-    r" = (.*?) (all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)(?:-start)?\("
-)
-_ARRAY = re.compile(r"[a-z]+(\d+)\[([\d,]*)\]")
 _OVERFLOW = re.compile(r"Used ([\d.]+)G of [\d.]+G hbm|\(([\d.]+)G\) exceeds available HBM")
+
+
+@dataclasses.dataclass(frozen=True)
+class EachToken:
+    """What the sampler moves for every token. The two counts should be 0."""
+
+    collectives: hlo.Collectives
+    cache_copies: int
+    gathered_weights: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +38,8 @@ class Phase:
     name: str
     resident: dict[str, int]  # Bytes on each chip, by what holds them.
     working: int  # What the compiled program needs beyond those.
-    collectives: dict[str, tuple[int, int]]  # By kind: how many, and the largest one's bytes.
+    collectives: hlo.Collectives
+    each_token: EachToken | None = None
 
     @property
     def memory(self) -> int:
@@ -52,6 +59,11 @@ def arrangement(settings: RLSettings, blueprint: Blueprint) -> tuple[tuple[int, 
     return (prompts, width), sizes
 
 
+def kv_cache(settings: RLSettings, blueprint: Blueprint) -> Cache:
+    (_, width), sizes = arrangement(settings, blueprint)
+    return abstract_cache(blueprint, sizes.rows, width, sizes.slots, sizes.max_tokens)
+
+
 def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
     learner, critic = make_learners(settings, blueprint)
     (params, moments), sampling, layout = learner.abstract, settings.sampling, blueprint.layout
@@ -64,10 +76,12 @@ def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
     def array(shape: tuple[int, ...], dtype: Any = jnp.int32, *axes: str) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=layout.sharding(*axes))
 
-    def phase(name: str, lowered: Any, used: Any, **more: Any) -> Phase:
+    def phase(name: str, lowered: Any, used: Any, cache: Any = None, **more: Any) -> Phase:
         resident = {what: chip_bytes(tree) for what, tree in (always | more).items() if tree}
-        peak, collectives = measure(lowered, used)
-        return Phase(name, resident, max(0, peak - chip_bytes(used)), collectives)
+        peak, code = measure(lowered, used)
+        collectives = hlo.collectives(code.instructions() if code else ())
+        moved = each_token(code, cache, used) if code and cache else None
+        return Phase(name, resident, max(0, peak - chip_bytes(used)), collectives, moved)
 
     decoding = sampler.for_sampling(blueprint)
     copy = decoder.abstract_variables(decoding, blueprint.dtype)
@@ -82,7 +96,9 @@ def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
     lowered = program(decoding).lower(
         decoding, copy, wave, key, sampling.distribution, stops, shapes
     )
-    yield phase("sample", lowered, copy, **{"sampling weights": copy})
+    yield phase(
+        "sample", lowered, copy, kv_cache(settings, blueprint), **{"sampling weights": copy}
+    )
 
     def rollouts(groups: int) -> Rollouts:
         blank = jax.eval_shape(lambda: Rollouts.blank(groups, 0, *sizes))
@@ -116,13 +132,13 @@ def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
             yield phase(f"{whose}gradients", lowered, (params, params, frozen), gradients=params)
 
             used = (params, moments, params)
-            for name, program in (("update check", own.inspect), ("optimiser step", own.apply)):
-                lowered = program.lower(own.optimizer, *used)
+            for name, step in (("update check", own.inspect), ("optimiser step", own.apply)):
+                lowered = step.lower(own.optimizer, *used)
                 yield phase(f"{whose}{name}", lowered, used, gradients=params)
 
 
-def measure(lowered: Any, used: Any = ()) -> tuple[int, dict[str, tuple[int, int]]]:
-    """A program's peak bytes on a chip, its arguments included, and its collectives."""
+def measure(lowered: Any, used: Any = ()) -> tuple[int, hlo.Program | None]:
+    """A program's peak bytes on a chip, its arguments included, and its code if it fits."""
     try:
         compiled = lowered.compile()
     except jax.errors.JaxRuntimeError as error:
@@ -130,15 +146,27 @@ def measure(lowered: Any, used: Any = ()) -> tuple[int, dict[str, tuple[int, int
             raise
         # The second wording counts only the program's temporaries.
         arguments = chip_bytes(used) if overflow[2] else 0
-        return int(float(overflow[1] or overflow[2]) * 2**30) + arguments, {}
+        return int(float(overflow[1] or overflow[2]) * 2**30) + arguments, None
     use = compiled.memory_analysis()
     new_outputs = use.output_size_in_bytes - use.alias_size_in_bytes
     peak = use.argument_size_in_bytes + new_outputs + use.temp_size_in_bytes
+    return peak + use.generated_code_size_in_bytes, hlo.Program(compiled.as_text())
 
-    sizes = collections.defaultdict(list)
-    for result, kind in _COLLECTIVE.findall(compiled.as_text()):
-        arrays = _ARRAY.findall(result)
-        bits = [int(b) * math.prod(int(n) for n in dims.split(",") if n) for b, dims in arrays]
-        sizes[kind].append(max(bits, default=0) // 8)
-    found = {kind: (len(each), max(each)) for kind, each in sorted(sizes.items())}
-    return peak + use.generated_code_size_in_bytes, found
+
+def each_token(code: hlo.Program, cache: Any, weights: Any) -> EachToken:
+    """Arrays are told by their lengths along each axis, which a new layout only reorders."""
+    loop = code.loop(TOKEN_LOOP)
+    caches = {_axes(x.sharding.shard_shape(x.shape)) for x in jax.tree.leaves(cache)}
+    # Whole, as a stack of layers or as one of them.
+    matrices = [x.shape for x in jax.tree.leaves(weights) if x.ndim > 1]
+    gathered = {_axes(shape[start:]) for shape in matrices for start in range(len(shape) - 1)}
+    gathers = [each for each in code.inside(loop) if each.kind == "all-gather"]
+    return EachToken(
+        hlo.collectives(code.inside(loop)),
+        cache_copies=sum(_axes(each.shape) in caches for each in code.new_arrays(loop)),
+        gathered_weights=sum(_axes(each.shape) in gathered for each in gathers),
+    )
+
+
+def _axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(length for length in shape if length > 1))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rlx.run.planning.estimate import HEADROOM, Plan
+from rlx.run.planning.hlo import Collectives
 from rlx.run.planning.programs import Phase
 
 
@@ -12,6 +13,11 @@ def render(plan: Plan) -> str:
 
 def _gib(size: float) -> str:
     return f"{size / 2**30:.2f}"
+
+
+def _listed(collectives: Collectives) -> str:
+    kinds = (f"{n} {kind} ({size / 2**20:.1f})" for kind, (n, size) in collectives.items())
+    return ", ".join(kinds) or "-"
 
 
 def _lines(plan: Plan) -> Iterator[str]:
@@ -32,10 +38,13 @@ def _lines(plan: Plan) -> Iterator[str]:
         )
     yield "\nCollectives in each program (one inside a loop counts once), and the largest in MiB:"
     for phase in plan.phases:
-        kinds = [
-            f"{n} {kind} ({size / 2**20:.1f})" for kind, (n, size) in phase.collectives.items()
-        ]
-        yield f"  {phase.name:<22}{', '.join(kinds) or '-'}"
+        yield f"  {phase.name:<22}{_listed(phase.collectives)}"
+    for moved in (phase.each_token for phase in plan.phases if phase.each_token):
+        yield f"  {'for each token':<22}{_listed(moved.collectives)}"
+        yield (
+            f"For each token, the sampler copies the KV cache {moved.cache_copies} times and "
+            f"gathers {moved.gathered_weights} weights. Both should be 0."
+        )
     yield f"Large weights that are replicated in training: {', '.join(plan.replicated) or 'none'}"
     yield "\nRoofline estimate for one step: not a measurement, and it leaves out communication."
     for name, cost in plan.costs.items():
