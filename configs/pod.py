@@ -4,8 +4,8 @@
     rlx plan pod:8b --topology v5e:8x8
     rlx plan pod:32b --topology v6e:16x16
 
-256 prompts x 8 samples of 1,024 + 2,048 tokens, with a reference. These have been compiled for
-those pods (docs/scaling.md), but have never run on one, and their learning rate is not tuned.
+256 prompts x 8 samples of 1,024 + 2,048 tokens, with a reference. These have never run on a
+pod, and their learning rate is not tuned. docs/scaling.md has the compiler's memory figures.
 """
 
 from ml_collections import ConfigDict
