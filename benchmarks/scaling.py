@@ -12,7 +12,6 @@ import argparse
 import dataclasses
 import json
 import multiprocessing
-import resource
 import statistics
 import tempfile
 import time
@@ -24,7 +23,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rlx import losses, sharding
+from rlx import heap, losses, sharding
 from rlx.config import Component
 from rlx.data.chat import Chat
 from rlx.jobs.learner import Learner
@@ -111,6 +110,8 @@ def measure(work: Work) -> dict[str, float]:
     for step in range(4):
         prompts = rng.integers(work.vocab, size=(work.prompts, work.prompt_tokens)).tolist()
         rewards: Any = rng.normal(size=(work.prompts, work.samples)).astype(np.float32)
+        if step == 1:
+            peak = watch_memory()
         meter.start()
         began = time.perf_counter()
         rollouts = sampler(params, prompts, jax.random.key(step))
@@ -121,9 +122,22 @@ def measure(work: Work) -> dict[str, float]:
         needed = flops.forward(model.architecture, rollouts.prompt_lengths, rollouts.lengths)
         tokens = int(rollouts.lengths.sum())
         steps.append(seconds | meter.read(tokens) | {"flops": needed, "tokens": tokens})
-    on_device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
-    peak = on_device or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    return {key: statistics.median(s[key] for s in steps[1:]) for key in steps[0]} | {"peak": peak}
+    medians = {key: statistics.median(s[key] for s in steps[1:]) for key in steps[0]}
+    return medians | {"peak": peak()}
+
+
+def watch_memory() -> Callable[[], int]:
+    """For the peak bytes of arrays and working memory, without Python's and the compiler's."""
+    if (device := jax.devices()[0]).platform != "cpu":
+        return lambda: device.memory_stats()["peak_bytes_in_use"]
+
+    def highest() -> int:
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+    heap.release_gaps()
+    Path("/proc/self/clear_refs").write_text("5")  # Forgets the peak so far.
+    others = highest() - sum(x.nbytes for x in jax.live_arrays())
+    return lambda: highest() - others
 
 
 def describe_device() -> tuple[str, str]:
@@ -150,7 +164,7 @@ def main() -> None:
         print(
             f"| {name} | {found['tokens']:,} | {times['flops']} "
             f"| {found['sample']:.2f} s, {times['sample']} "
-            f"| {found['update']:.2f} s, {times['update']} | {found['peak'] / 2**30:.1f} GiB "
+            f"| {found['update']:.2f} s, {times['update']} | {found['peak'] / 2**30:.2f} GiB "
             f"| {found['time/idle_slot_share']:.0%} | {found['time/padding_share']:.0%} |",
             flush=True,
         )

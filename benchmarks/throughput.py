@@ -111,7 +111,9 @@ def rounds(arguments: argparse.Namespace, scratch: Path) -> list[list[Program]]:
 
     def peer(name: str, python: str) -> Program:
         script = Path(__file__).with_name(f"throughput_{name.lower()}.py")
-        command = [python, *map(str, (script, file, scratch / name, steps, *sizes))]
+        # rlx asks for huge pages itself. This gives them to the peers.
+        huge_pages = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"]
+        command = [*huge_pages, python, *map(str, (script, file, scratch / name, steps, *sizes))]
         return Program(name, command, scratch / name, steps)
 
     pythons = {"TRL": sys.executable} | ({"Tunix": arguments.tunix} if arguments.tunix else {})
@@ -132,7 +134,7 @@ def run(programs: list[Program], steps: int) -> None:
         print(
             f"| {each.name} | {each.median:.1f} s | {speed} "
             f"| {', '.join(f'{s:.1f}' for s in each.seconds[1:])} | {each.seconds[0]:.0f} s "
-            f"| {each.peak_kib / 2**20:.1f} GiB | {length:.1f} |",
+            f"| {each.peak_kib / 2**20:.2f} GiB | {length:.1f} |",
             flush=True,
         )
 
@@ -154,6 +156,7 @@ def main() -> None:
         for programs in rounds(arguments, Path(scratch)):
             run(programs, arguments.steps)
         rows = [json.loads(line) for line in programs[0].lines()[1:]]
+        print(f"Groups that rlx could skip: {statistics.mean(r['dead_groups'] for r in rows):.0%}")
         for key in (key for key in rows[0] if key.startswith("time/")):
             print(f"rlx {key}: {statistics.median(row[key] for row in rows):.3g}")
 

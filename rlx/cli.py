@@ -264,7 +264,7 @@ def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return rest, overrides
 
 
-def _run(argv: Sequence[str]) -> int:
+def _run(argv: Sequence[str], owns_process: bool) -> int:
     try:
         rest, overrides = _split_overrides(argv)
         arguments = _parser().parse_args(rest, argparse.Namespace(overrides=overrides))
@@ -277,7 +277,8 @@ def _run(argv: Sequence[str]) -> int:
     except KeyboardInterrupt as interrupt:
         print(f"rlx: {str(interrupt) or 'Interrupted.'}", file=sys.stderr)
         signal = getattr(interrupt, "signal_number", 2)
-        return getattr(interrupt, "exit_status", None) or _leave_alone(128 + signal)
+        # A normal exit would also wait for the device's program, which may be a whole evaluation.
+        return getattr(interrupt, "exit_status", None) or _leave_alone(128 + signal, owns_process)
     except BrokenPipeError:  # As in `rlx list | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -286,10 +287,11 @@ def _run(argv: Sequence[str]) -> int:
         return _leave_alone(1)
 
 
-def _leave_alone(status: int) -> int:
+def _leave_alone(status: int, at_once: bool = False) -> int:
     """A normal exit would wait at a barrier for hosts that may be busy, or gone."""
     jax = sys.modules.get("jax")
-    if jax and jax.distributed.is_initialized():
+    if jax and (at_once or jax.distributed.is_initialized()):
+        sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
     return status
@@ -299,4 +301,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. The status is 0 when done, 2 for bad input and 1 for other failures."""
     # transformers would otherwise announce that PyTorch, which rlx does not use, is missing.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    return _run(sys.argv[1:] if argv is None else argv)
+    return _run(sys.argv[1:] if argv is None else argv, owns_process=argv is None)

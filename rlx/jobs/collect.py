@@ -1,6 +1,7 @@
 """A step's batch of graded groups: sampled now or a step ahead, and refilled after a filter."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,8 @@ from rlx.jobs.feed import Batches
 from rlx.jobs.rl_settings import RLSettings
 from rlx.rewards.rollouts import Graded
 from rlx.types import Channel, Rollouts, Scores, Variables
+
+logger = logging.getLogger("rlx")
 
 
 class Ahead(struct.PyTreeNode):
@@ -71,6 +74,8 @@ class Collector:
         self.settings, self.actor, self.batches = settings, actor, batches
         self.meter, self.layout = actor.model.meter, actor.model.blueprint.layout
         self._under_way: tuple[Ahead, Started] | None = None
+        if settings.sample_ahead and settings.grading.workers == 0:
+            logger.warning("config.sample_ahead hides no reward while config.grading.workers is 0.")
 
     def start(
         self, variables: Variables, ahead: Ahead | None, position: int, step: int
@@ -79,22 +84,22 @@ class Collector:
         if ahead is None:
             rollouts = draw(self.actor, self.batches, variables, position, self._key(step))
             return self._grade(position, rollouts), None, self.batches.after(position)
-        if self._under_way and self._under_way[0] is ahead:
-            started = self._under_way[1]
-        else:
-            started = self._grade(int(ahead.position), jax.device_get(ahead.rollouts))
-        return started, *self.sample_ahead(variables, position, step + 1)
+        return self.grade_ahead(ahead), *self.sample_ahead(variables, position, step + 1)
 
     def sample_ahead(self, variables: Variables, position: int, step: int) -> tuple[Ahead, int]:
-        """The samples for `step`, whose grading begins now."""
         rollouts = draw(self.actor, self.batches, variables, position, self._key(step))
         width = self.settings.prompts.max_tokens  # A state's shapes cannot vary.
         prompts = np.pad(rollouts.prompts, [(0, 0), (0, width)])[:, :width]
         rollouts = rollouts.replace(prompts=prompts)
         ahead = self.layout.put(Ahead(np.int32(position), rollouts))  # type: ignore[arg-type]
-        if step <= self.settings.steps:
-            self._under_way = (ahead, self._grade(position, rollouts))
         return ahead, self.batches.after(position)
+
+    def grade_ahead(self, ahead: Ahead) -> Started:
+        """Begins to grade these samples, unless it already has."""
+        if not self._under_way or self._under_way[0] is not ahead:
+            started = self._grade(int(ahead.position), jax.device_get(ahead.rollouts))
+            self._under_way = (ahead, started)
+        return self._under_way[1]
 
     def blank_ahead(self) -> Ahead:
         settings = self.settings

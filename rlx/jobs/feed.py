@@ -49,9 +49,9 @@ class Feed:
             self.held_out = held_out() if held_out else []
         self.stream = data.stream(rows, settings.seed, settings.shuffle)
 
-    def survey(self, reader: PromptReader) -> Prompts | None:
+    def survey(self, reader: PromptReader, extra_batches: int = 0) -> Prompts | None:
         """Checks the training rows, and returns those to evaluate on."""
-        reader.survey(self.stream, self.settings.steps * self.settings.batch_size)
+        reader.survey(self.stream, (self.settings.steps + extra_batches) * self.settings.batch_size)
         if not self.evaluation.data:
             return None
         return reader.read_at_most(self.held_out, self.evaluation.limit)

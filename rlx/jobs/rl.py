@@ -49,7 +49,7 @@ class RL:
 
     def survey(self) -> None:
         self.actor.check_sources(self.feed.stream.rows, self.feed.held_out)
-        self.held_out = self.feed.survey(self.actor.reader)
+        self.held_out = self.feed.survey(self.actor.reader, int(self.settings.sample_ahead))
 
     def step(self, state: State, step: int) -> tuple[State, Report]:
         settings, meter, weights = self.settings, self.model.meter, self.model.frozen | state.params
@@ -60,6 +60,8 @@ class RL:
         # These passes overlap the grading, unless a filter has yet to say which groups need them.
         extras = {} if settings.group_filter else self._extras(state, started.rollouts)
         groups, position = self.collector.finish(started, weights, position, step)
+        if ahead and step < settings.steps:  # Only now, or a filter's refills would queue behind.
+            self.collector.grade_ahead(ahead)
         extras = extras or self._extras(state, groups.rollouts)
         with meter.phase("credit"):
             batch, credit_state = self._assign_credit(state, groups, extras)

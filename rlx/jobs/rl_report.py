@@ -39,7 +39,9 @@ def describe(
 
     metrics["dead_groups"] = float(1 - np.asarray(batch.has_advantage).any(axis=1).mean())
     if rollouts.old_logprobs is not None and rollouts.reference_logprobs is not None:
-        log_ratios = rollouts.old_logprobs - rollouts.reference_logprobs
+        # The mean is a KL only for the policy that drew the samples.
+        drawn_by = rollouts.logprobs if settings.sample_ahead else rollouts.old_logprobs
+        log_ratios = np.where(rollouts.mask, drawn_by - rollouts.reference_logprobs, 0)
         metrics["reference_kl"] = float(log_ratios.sum()) / max(int(rollouts.mask.any(-1).sum()), 1)
     tokens = int(sampled.rollouts.mask.sum())
     counts |= {"groups": len(sampled.rollouts.lengths), "sampled_tokens": tokens}

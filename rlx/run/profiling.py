@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 
+from rlx.errors import RunError
 from rlx.storage import RunFolder
 
 logger = logging.getLogger("rlx")
@@ -22,9 +23,14 @@ def trace(folder: RunFolder) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as scratch:
         with jax.profiler.trace(scratch, profiler_options=options):
             yield
-        with folder.writing() as store:
-            for file in filter(Path.is_file, Path(scratch).rglob("*")):
-                store.write(
-                    f"tensorboard/{file.relative_to(scratch).as_posix()}", file.read_bytes()
-                )
+        try:
+            _copy(Path(scratch), folder)
+        except RunError as error:  # Raised on this host alone, it would leave the others waiting.
+            logger.warning("The profiler's trace is lost. %s", error)
+
+
+def _copy(scratch: Path, folder: RunFolder) -> None:
+    with folder.writing() as store:
+        for file in filter(Path.is_file, scratch.rglob("*")):
+            store.write(f"tensorboard/{file.relative_to(scratch).as_posix()}", file.read_bytes())
     logger.info("The profiler's trace is in %s.", folder.path / "tensorboard/plugins/profile")

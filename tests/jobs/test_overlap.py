@@ -10,9 +10,10 @@ import pytest
 import torch
 
 import rlx
-from rlx import credit, use, weighted
+from rlx import credit, losses, use, weighted
 from rlx.data.batches import PromptReader
 from rlx.jobs.base import parse_settings
+from rlx.jobs.collect import Collector
 from rlx.jobs.learner import Learner
 from rlx.models.export import named_tensors
 from rlx.sampling import sampler
@@ -88,7 +89,7 @@ def test_a_bad_row_that_is_only_read_ahead_stops_nothing(toy_config, tmp_path):
 def test_sampling_ahead_resumes_exactly(filtered, toy_config, tmp_path):
     toy_config.rewards, toy_config.evaluation.data = weighted(lottery), None
     toy_config.group_filter = use(credit.mixed_outcomes) if filtered else None
-    toy_config.sample_ahead, toy_config.steps = True, 6
+    toy_config.sample_ahead, toy_config.steps, toy_config.epochs = True, 6, 1 if filtered else 2
     summary = rlx.train(toy_config, tmp_path / "run")
     for toy_config.steps in (0, 1, 4, 6):
         resumed = rlx.train(toy_config, tmp_path / "resumed")
@@ -98,7 +99,10 @@ def test_sampling_ahead_resumes_exactly(filtered, toy_config, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, *both)
 
 
-def test_samples_drawn_ahead_are_weighed_by_their_importance(toy_config, toy_model, monkeypatch):
+@pytest.mark.parametrize("has_own", [False, True])
+def test_samples_drawn_ahead_are_weighed_by_their_importance(
+    has_own, toy_config, toy_model, monkeypatch
+):
     """Step 2 learns from samples of the first weights: each term gets min(new / old, 2)."""
     calls, gradients = [], Learner.gradients
 
@@ -111,6 +115,8 @@ def test_samples_drawn_ahead_are_weighed_by_their_importance(toy_config, toy_mod
     monkeypatch.setattr(Learner, "gradients", spy)
     toy_config.sample_ahead, toy_config.loss.kl.weight = True, 0.1
     toy_config.rewards = weighted(toys.checksum)
+    if has_own:  # Not twice.
+        toy_config.loss.policy.importance = use(losses.truncated_importance)
     kind, settings = parse_settings(toy_config)
     with contextlib.ExitStack() as cleanup:
         job = kind(settings, cleanup)
@@ -128,3 +134,25 @@ def test_samples_drawn_ahead_are_weighed_by_their_importance(toy_config, toy_mod
     (each.sum(-1) / mask.sum(-1)).mean().backward()
     for name, parameter in model.named_parameters():
         np.testing.assert_allclose(grads[name], parameter.grad, atol=2e-5, rtol=1e-3, err_msg=name)
+
+
+def test_the_reference_kl_is_that_of_the_weights_that_sampled(toy_config, tmp_path):
+    toy_config.sample_ahead, toy_config.epochs, toy_config.loss.kl.weight = True, 2, 0.1
+    toy_config.rewards, toy_config.evaluation.data = weighted(toys.checksum), None
+    rlx.train(toy_config, tmp_path / "run")
+    first, second, third = (abs(row["reference_kl"]) for row in metrics(tmp_path / "run"))
+    assert max(first, second) < 1e-4 < third
+
+
+def test_refills_are_graded_before_the_batch_ahead(toy_config, tmp_path, monkeypatch):
+    positions, grade = [], Collector._grade
+    monkeypatch.setattr(Collector, "_grade", lambda s, p, r: positions.append(p) or grade(s, p, r))
+    toy_config.rewards, toy_config.evaluation.data = weighted(toys.checksum), None
+    toy_config.group_filter, toy_config.max_refills = use(refuse_all), 1
+    toy_config.sample_ahead, toy_config.steps = True, 2
+    rlx.train(toy_config, tmp_path / "run")
+    assert positions == [0, 4, 2, 8]  # Step 1 and its refill, then step 2 and its own.
+
+
+def refuse_all(correctness, scores):
+    return np.zeros(len(correctness.values), bool)

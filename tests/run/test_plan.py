@@ -2,7 +2,6 @@ import dataclasses
 import importlib.util
 
 import jax
-import jax.numpy as jnp
 import pytest
 
 from rlx import cli, recipes, sharding
@@ -10,7 +9,7 @@ from rlx.models.huggingface import architecture_of, open_pretrained
 from rlx.run import planning
 from rlx.run.planning import estimate, programs
 from rlx.run.planning.pods import CHIPS, describe_pod
-from rlx.sampling import decode
+from rlx.sampling import ragged
 from tests import toys
 
 needs_compiler = pytest.mark.skipif(
@@ -58,20 +57,21 @@ def test_a_small_plan_compiles_and_says_what_to_change(config, compiler, monkeyp
     assert "sample: lower --config.compute.slots from 256" in text
 
 
-def test_decoding_copies_no_cache_and_gathers_no_weight_unless_made_to(config, monkeypatch):
-    config.model.dtype = "float32"
+def test_decoding_copies_no_cache_and_gathers_no_weight_unless_made_to(
+    config, tmp_path, monkeypatch
+):
+    # Half of one weight has the shape of no other.
+    sizes = {"hidden_size": 96, "intermediate_size": 208, "num_attention_heads": 12, "head_dim": 10}
+    toys.save_model(tmp_path, **sizes)
+    config.model.name, config.model.dtype = str(tmp_path), "float32"
+    config.prompts.max_tokens, config.compute.row_tokens = 128, 192
     moved = toys.moved_for_each_token(config)
     assert (moved.cache_copies, moved.gathered_weights) == (0, 0)
 
-    def write_and_copy(*arguments):
-        cache = write_tokens(*arguments)
-        return cache.replace(samples=tuple(jnp.flip(x, 3) for x in cache.samples))
-
-    write_tokens = decode.write_tokens
-    monkeypatch.setattr(decode, "write_tokens", write_and_copy)
+    monkeypatch.setattr(ragged, "_TOKENS_AT_ONCE", 10**6)  # Takes each layer out of the cache.
     monkeypatch.setattr(sharding, "SAMPLING", sharding.TRAINING)
     moved = toys.moved_for_each_token(config)
-    assert moved.cache_copies > 0 and moved.gathered_weights > 0
+    assert moved.cache_copies >= 4 and moved.gathered_weights >= 7
 
 
 @needs_compiler

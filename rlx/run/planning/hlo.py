@@ -36,14 +36,12 @@ class Program:
     def instructions(self) -> list[Instruction]:
         return [each for body in self._computations.values() for each in body]
 
-    def loop(self, scope: str) -> Instruction:
+    def loop(self, scope: str) -> Instruction | None:
         """The `while` loop that was traced directly under this `jax.named_scope`."""
         loops = [
             i for i in self.instructions() if i.kind == "while" and f'{scope}/while"' in i.rest
         ]
-        if len(loops) != 1:
-            raise ValueError(f"The compiled program has {len(loops)} loops named {scope!r}, not 1.")
-        return loops[0]
+        return loops[0] if len(loops) == 1 else None
 
     def inside(self, outer: Instruction, fused: bool = True) -> Iterator[Instruction]:
         """All that `outer` runs. Unless `fused`, a fusion counts as one instruction."""

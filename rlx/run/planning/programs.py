@@ -1,9 +1,10 @@
 """Compiling the programs of an RL step for their largest inputs, with shapes in place of arrays."""
 
 import dataclasses
+import itertools
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -48,7 +49,7 @@ class Phase:
 
 def chip_bytes(tree: Any) -> int:
     leaves = jax.tree.leaves(tree)
-    return sum(math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in leaves)
+    return sum(math.prod(_chip_shape(x)) * x.dtype.itemsize for x in leaves)
 
 
 def arrangement(settings: RLSettings, blueprint: Blueprint) -> tuple[tuple[int, int], Sizes]:
@@ -153,13 +154,18 @@ def measure(lowered: Any, used: Any = ()) -> tuple[int, hlo.Program | None]:
     return peak + use.generated_code_size_in_bytes, hlo.Program(compiled.as_text())
 
 
-def each_token(code: hlo.Program, cache: Any, weights: Any) -> EachToken:
-    """Arrays are told by their lengths along each axis, which a new layout only reorders."""
-    loop = code.loop(TOKEN_LOOP)
-    caches = {_axes(x.sharding.shard_shape(x.shape)) for x in jax.tree.leaves(cache)}
-    # Whole, as a stack of layers or as one of them.
-    matrices = [x.shape for x in jax.tree.leaves(weights) if x.ndim > 1]
-    gathered = {_axes(shape[start:]) for shape in matrices for start in range(len(shape) - 1)}
+def each_token(code: hlo.Program, cache: Any, weights: Any) -> EachToken | None:
+    """None if the compiler has not kept the loop's name."""
+    if (loop := code.loop(TOKEN_LOOP)) is None:
+        return None
+
+    def with_one_layer(shapes: Iterable[tuple[int, ...]]) -> set[tuple[int, ...]]:
+        return {_axes(s[start:]) for s in shapes for start in (0, 1) if len(s) - start > 1}
+
+    caches = with_one_layer(map(_chip_shape, jax.tree.leaves(cache)))
+    # A gather may restore any of a weight's axes, and leave the others cut.
+    choices = (zip(x.shape, _chip_shape(x), strict=True) for x in jax.tree.leaves(weights))
+    gathered = with_one_layer(shape for axes in choices for shape in itertools.product(*axes))
     gathers = [each for each in code.inside(loop) if each.kind == "all-gather"]
     return EachToken(
         hlo.collectives(code.inside(loop)),
@@ -168,5 +174,10 @@ def each_token(code: hlo.Program, cache: Any, weights: Any) -> EachToken:
     )
 
 
+def _chip_shape(x: Any) -> tuple[int, ...]:
+    return x.sharding.shard_shape(x.shape)
+
+
 def _axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """What tells an array from others, whatever its layout."""
     return tuple(sorted(length for length in shape if length > 1))

@@ -39,12 +39,14 @@ def _lines(plan: Plan) -> Iterator[str]:
     yield "\nCollectives in each program (one inside a loop counts once), and the largest in MiB:"
     for phase in plan.phases:
         yield f"  {phase.name:<22}{_listed(phase.collectives)}"
-    for moved in (phase.each_token for phase in plan.phases if phase.each_token):
+    if moved := next((phase.each_token for phase in plan.phases if phase.each_token), None):
         yield f"  {'for each token':<22}{_listed(moved.collectives)}"
         yield (
             f"For each token, the sampler copies the KV cache {moved.cache_copies} times and "
             f"gathers {moved.gathered_weights} weights. Both should be 0."
         )
+    else:
+        yield "What the sampler moves for each token could not be read from the compiler."
     yield f"Large weights that are replicated in training: {', '.join(plan.replicated) or 'none'}"
     yield "\nRoofline estimate for one step: not a measurement, and it leaves out communication."
     for name, cost in plan.costs.items():
