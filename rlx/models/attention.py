@@ -115,9 +115,7 @@ def _attend(
 
 
 def _forward(softcap: float | None, q: Array, k: Array, v: Array, visible: Array) -> Any:
-    scores = mask_scores(contract("rklgd,rkmd->rklgm", q, k), visible, softcap)
-    top = scores.max(-1, keepdims=True)
-    weights = jnp.exp(scores - top)
+    weights, top = exponentiate(cap(contract("rklgd,rkmd->rklgm", q, k), softcap), visible)
     total = weights.sum(-1, keepdims=True)
     mixed = (contract("rklgm,rkmd->rklgd", weights.astype(v.dtype), v) / total).astype(v.dtype)
     mixed, log_total = checkpoint_name((mixed, top + jnp.log(total)), ATTENDED)
@@ -146,10 +144,13 @@ def _backward(softcap: float | None, saved: Any, d_mixed: Array) -> tuple[Any, .
 _attend.defvjp(_forward, _backward)
 
 
-def mask_scores(
-    scores: Float[Array, "..."], visible: Bool[Array, "..."], softcap: float | None
-) -> Float[Array, "..."]:
-    return jnp.where(visible, cap(scores, softcap), -jnp.inf)
+def exponentiate(
+    scores: Float[Array, "..."], visible: Bool[Array, "..."], axis: int = -1
+) -> tuple[Float[Array, "..."], Float[Array, "..."]]:
+    """exp(scores - top) where they are visible and 0 elsewhere, and `top`, the highest of them."""
+    top = jnp.where(visible, scores, jnp.finfo(scores.dtype).min).max(axis, keepdims=True)
+    # From the masked scores, a CPU would compute this in place, and then without vectors.
+    return jnp.where(visible, jnp.exp(scores - top), 0), top
 
 
 def cap(x: Float[Array, "..."], softcap: float | None) -> Float[Array, "..."]:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from rlx.models.attention import contract, mask_scores
+from rlx.models.attention import cap, contract, exponentiate
 
 BLOCK = 64  # A longer cache is a whole number of these.
 _TOKENS_AT_ONCE = 512  # About what fits a core's own cache.
@@ -54,7 +54,7 @@ def ragged_attention(
     nothing = (jnp.zeros(shape), jnp.full(shape[:-1], -jnp.inf))
     parts = jax.lax.fori_loop(0, -(-seen.sum() // at_once), visit, nothing)
     mixed, log_totals = (x.reshape(rows, blocks, *x.shape[1:]) for x in parts)
-    shares, log_total = _softmax(log_totals, axis=1)
+    shares, log_total = _softmax(log_totals, log_totals != -jnp.inf, axis=1)
     return (shares[..., None] * mixed).sum(1), log_total
 
 
@@ -63,13 +63,12 @@ def _attend(
 ) -> Partial:
     index = jnp.arange(k.shape[2])
     visible = (starts[:, None, :, None] <= index) & (index < stops[:, None, None, None])
-    shares, log_total = _softmax(mask_scores(contract("ekqd,ekld->ekql", q, k), visible, softcap))
+    shares, log_total = _softmax(cap(contract("ekqd,ekld->ekql", q, k), softcap), visible)
     return contract("ekql,ekld->ekqd", shares.astype(v.dtype), v), log_total
 
 
-def _softmax(scores: Array, axis: int = -1) -> tuple[Array, Array]:
-    """With the log-sum-exp. Scores that are all -inf give zeros."""
-    top = jnp.maximum(scores.max(axis, keepdims=True), jnp.finfo(scores.dtype).min)
-    weights = jnp.exp(scores - top)
+def _softmax(scores: Array, visible: Array, axis: int = -1) -> tuple[Array, Array]:
+    """With the log-sum-exp. Where no score is visible, they are zeros and -inf."""
+    weights, top = exponentiate(scores, visible, axis)
     total = weights.sum(axis, keepdims=True)
     return weights / jnp.maximum(total, 1), (top + jnp.log(total)).squeeze(axis)
