@@ -153,9 +153,10 @@ def main() -> None:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = f"{scratch}/cache"
         print("| | Median step | Speed | Steps 2 on | First step ends | Peak memory | Length |")
         print("|---|--:|--:|--:|--:|--:|--:|")
-        for programs in rounds(arguments, Path(scratch)):
+        for programs in (everyone := rounds(arguments, Path(scratch))):
             run(programs, arguments.steps)
-        rows = [json.loads(line) for line in programs[0].lines()[1:]]
+        # From the run that was alone, since the others' own clocks go on during a pause.
+        rows = [json.loads(line) for line in everyone[0][0].lines()[1:]]
         print(f"Groups that rlx could skip: {statistics.mean(r['dead_groups'] for r in rows):.0%}")
         for key in (key for key in rows[0] if key.startswith("time/")):
             print(f"rlx {key}: {statistics.median(row[key] for row in rows):.3g}")
