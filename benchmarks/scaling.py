@@ -4,7 +4,7 @@
     python benchmarks/scaling.py uneven
 
 The model has SmolLM2-135M's layers and random weights, and the lengths are forced. On a CPU it has
-a fifth of the depth; on an accelerator it is whole, and the work is larger. Each case has its own
+only a few layers; on an accelerator it is whole, and the work is larger. Each case has its own
 process. It takes a step to compile, and then three that are timed.
 """
 
@@ -55,7 +55,7 @@ class Work:
 
 def cases(kind: str, platform: str) -> dict[str, Work]:
     """The first is what the others are compared with."""
-    base, slots, short = Work(), 16, 16
+    base, slots, short = Work(layers=2 if kind == "growth" else 6), 16, 16
     if platform != "cpu":
         compute = policy.ComputeSettings(slots=256, row_tokens=16384)
         base, slots, short = Work(32, tokens=256, layers=30, compute=compute), 256, 64
