@@ -209,10 +209,10 @@ class Mixing(rl.RL):
         return {"params": trained.load(backbone)}, heads
 
     def init(self) -> rl.State:
-        return rl.State({}, None, None, (), self.layout.put(np.int32(0)))
+        return rl.State({}, None, (), self.layout.put(np.int32(0)))
 
     def abstract_state(self) -> rl.State:
-        return rl.State({}, None, None, (), self.layout.describe(np.int32(0)))
+        return rl.State({}, None, (), self.layout.describe(np.int32(0)))
 
     def inputs(self) -> dict[str, str]:
         heads = {"model in config.heads": self._trained.fingerprint()} if self._trained else {}

@@ -2,30 +2,24 @@
 
 import dataclasses
 import logging
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from flax import struct
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Bool
 
+from rlx.data.batches import Prompts
 from rlx.errors import InputError
 from rlx.evals.policy import marks, with_marks
-from rlx.jobs.actor import Actor, Finish, Online
+from rlx.jobs.actor import Actor, Finish
 from rlx.jobs.base import Purpose, key_for
 from rlx.jobs.feed import Batches
 from rlx.jobs.rl_settings import RLSettings
+from rlx.jobs.rl_state import Ahead, State
 from rlx.rewards.rollouts import Graded
 from rlx.types import Channel, Rollouts, Scores, Variables
 
 logger = logging.getLogger("rlx")
-
-
-class Ahead(struct.PyTreeNode):
-    """The next step's samples. Their rewards are not state: a resumed run grades them again."""
-
-    position: Int[Array, ""]
-    rollouts: Rollouts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +29,8 @@ class Started:
     rollouts: Rollouts
     finish: Finish
     dropped: int  # Rows that were passed over for their length.
+    position: int  # In the stream, after the rows that have been sampled for so far.
+    ahead: Ahead | None = None  # The next step's samples.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,8 +65,6 @@ def draw(
 
 
 class Collector:
-    """Its methods take the stream's position, and return the position after what they used."""
-
     def __init__(self, settings: RLSettings, actor: Actor, batches: Batches) -> None:
         self.settings, self.actor, self.batches = settings, actor, batches
         self.meter, self.layout = actor.model.meter, actor.model.blueprint.layout
@@ -78,48 +72,59 @@ class Collector:
         if settings.sample_ahead and settings.grading.workers == 0:
             logger.warning("config.sample_ahead hides no reward while config.grading.workers is 0.")
 
-    def start(
-        self, variables: Variables, ahead: Ahead | None, position: int, step: int
-    ) -> tuple[Started, Ahead | None, int]:
-        """This step's groups. If they were sampled `ahead`, it samples the next step's."""
-        if ahead is None:
-            return (
-                self._act(variables, position, self._key(step)),
-                None,
-                self.batches.after(position),
-            )
-        return self.grade_ahead(ahead), *self.sample_ahead(variables, position, step + 1)
+    def sample(self, state: State, step: int) -> Started:
+        """This step's groups. If they were sampled ahead, it samples the next step's."""
+        weights, position = state.weights(self.actor.model.frozen), int(state.position)
+        if state.ahead is None:
+            return self._act(weights, position, self._key(step))
+        started = self._grade_ahead(state.ahead)
+        ahead = self._sample_ahead(weights, position, step + 1)
+        return dataclasses.replace(started, position=self.batches.after(position), ahead=ahead)
 
-    def sample_ahead(self, variables: Variables, position: int, step: int) -> tuple[Ahead, int]:
-        rollouts = draw(self.actor, self.batches, variables, position, self._key(step))
-        width = self.settings.prompts.max_tokens  # A state's shapes cannot vary.
-        prompts = np.pad(rollouts.prompts, [(0, 0), (0, width)])[:, :width]
-        rollouts = rollouts.replace(prompts=prompts)
-        ahead = self.layout.put(Ahead(np.int32(position), rollouts))  # type: ignore[arg-type]
-        return ahead, self.batches.after(position)
+    def finish(self, started: Started, state: State, step: int) -> tuple[Collected, State]:
+        """The graded groups, and the state after the rows that they used."""
+        groups, position = self._fill(started, state, step)
+        # Only now, or a filter's refills would queue behind these.
+        if started.ahead and step < self.settings.steps:
+            self._grade_ahead(started.ahead)
+        reached = self.layout.put(np.int32(position))
+        return groups, state.replace(position=reached, ahead=started.ahead)
 
-    def grade_ahead(self, ahead: Ahead) -> Started:
-        """Begins to grade these samples, unless it already has."""
-        if not self._under_way or self._under_way[0] is not ahead:
-            started = self._grade(int(ahead.position), jax.device_get(ahead.rollouts))
-            self._under_way = (ahead, started)
-        return self._under_way[1]
+    def answer(self, state: State, prompts: Prompts, key: jax.Array) -> Collected:
+        """Graded groups for prompts that are not from the data. No filter applies to them."""
+        weights = state.weights(self.actor.model.frozen)
+        _, finish = self.actor.act(weights, prompts, key)
+        graded = finish(weights, key, state.online_params)
+        accepted = np.ones(len(prompts.tokens), bool)
+        return Collected(graded, graded, accepted, 0, self.settings.correct_channels)
 
-    def blank_ahead(self) -> Ahead:
-        settings = self.settings
-        sizes = (settings.prompts.max_tokens, settings.sampling.group_size)
-        position: Any = np.int32(0)
-        blank = Rollouts.blank(settings.batch_size, *sizes, settings.sampling.max_tokens)
+    def prime(self, state: State) -> State:
+        """A run's first state, with the first step's samples if those are drawn ahead."""
+        if not self.settings.sample_ahead:
+            return state
+        ahead = self._sample_ahead(state.weights(self.actor.model.frozen), position=0, step=1)
+        return state.replace(position=self.layout.put(np.int32(self.batches.after(0))), ahead=ahead)
+
+    def blank_ahead(self) -> Ahead | None:
+        settings, sampling = self.settings, self.settings.sampling
+        if not settings.sample_ahead:
+            return None
+        blank = Rollouts.blank(
+            settings.batch_size,
+            settings.prompts.max_tokens,
+            sampling.group_size,
+            sampling.max_tokens,
+        )
         inherited = blank.lengths if settings.tree.branches else None
-        return Ahead(position, blank.replace(inherited=inherited))
+        return Ahead(jnp.int32(0), blank.replace(inherited=inherited))
 
-    def finish(
-        self, started: Started, variables: Variables, online: Online, position: int, step: int
-    ) -> tuple[Collected, int]:
+    def _fill(self, started: Started, state: State, step: int) -> tuple[Collected, int]:
         """Waits for the rewards, and samples again for the groups that the filter refuses."""
-        settings, dropped, channels = self.settings, started.dropped, self.settings.correct_channels
+        settings, channels = self.settings, self.settings.correct_channels
+        weights, online = state.weights(self.actor.model.frozen), state.online_params
+        dropped, position = started.dropped, started.position
         with self.meter.phase("reward"):
-            sampled = started.finish(variables, self._key(step), online)
+            sampled = started.finish(weights, self._key(step), online)
         accepted = _accepted(settings, sampled)
         if settings.group_filter is None:
             return Collected(sampled, sampled, accepted, dropped, channels), position
@@ -127,11 +132,11 @@ class Collector:
             if accepted.sum() >= settings.batch_size:
                 break
             key = jax.random.fold_in(self._key(step), 2**31 + refill)
-            more = self._act(variables, position, key)
+            more = self._act(weights, position, key)
             with self.meter.phase("reward"):
-                sampled += more.finish(variables, key, online)
+                sampled += more.finish(weights, key, online)
             accepted = _accepted(settings, sampled)
-            dropped, position = dropped + more.dropped, self.batches.after(position)
+            dropped, position = dropped + more.dropped, more.position
         chosen = np.argsort(~accepted, kind="stable")[: settings.batch_size]
         if not accepted[chosen].all():  # Dealt out, so that the minibatches are equally short.
             chosen = chosen.reshape(-1, settings.minibatches).T.ravel()
@@ -141,13 +146,27 @@ class Collector:
     def _act(self, variables: Variables, position: int, key: jax.Array) -> Started:
         with self.meter.phase("data"):
             prompts = self.batches.at(position)
-        acted = self.actor.act(variables, prompts, key, lambda: self.batches.read_next(position))
-        return Started(*acted, prompts.dropped)
+        rollouts, finish = self.actor.act(
+            variables, prompts, key, lambda: self.batches.read_next(position)
+        )
+        return Started(rollouts, finish, prompts.dropped, self.batches.after(position))
 
-    def _grade(self, position: int, rollouts: Rollouts) -> Started:
-        with self.meter.phase("reward"):
-            prompts = self.batches.at(position)
-            return Started(rollouts, self.actor.start_grading(prompts, rollouts), prompts.dropped)
+    def _sample_ahead(self, variables: Variables, position: int, step: int) -> Ahead:
+        rollouts = draw(self.actor, self.batches, variables, position, self._key(step))
+        width = self.settings.prompts.max_tokens  # A state's shapes cannot vary.
+        prompts = np.pad(rollouts.prompts, [(0, 0), (0, width)])[:, :width]
+        return self.layout.put(Ahead(np.int32(position), rollouts.replace(prompts=prompts)))  # type: ignore[arg-type]
+
+    def _grade_ahead(self, ahead: Ahead) -> Started:
+        """Begins to grade these samples, unless it already has."""
+        if not self._under_way or self._under_way[0] is not ahead:
+            position, rollouts = int(ahead.position), jax.device_get(ahead.rollouts)
+            with self.meter.phase("reward"):
+                prompts = self.batches.at(position)
+                finish = self.actor.start_grading(prompts, rollouts)
+            started = Started(rollouts, finish, prompts.dropped, self.batches.after(position))
+            self._under_way = (ahead, started)
+        return self._under_way[1]
 
     def _key(self, step: int) -> jax.Array:
         return key_for(self.settings.seed, Purpose.SAMPLE, step)

@@ -14,9 +14,9 @@ from rlx.evals.signals import minor_shares
 from rlx.jobs import descent
 from rlx.jobs.base import Report
 from rlx.jobs.collect import Collected
+from rlx.jobs.model import Model
 from rlx.jobs.rl_settings import RLSettings
 from rlx.losses.terms import active, traits
-from rlx.meter import Meter
 from rlx.types import weighted_sum
 
 _LOGGED_GROUPS = 4
@@ -24,10 +24,10 @@ _LOGGED_GROUPS = 4
 
 def describe(
     settings: RLSettings,
+    model: Model,
     groups: Collected,
     batch: losses.Batch,
     updates: Mapping[str, Sequence[Mapping[str, float]]],
-    meter: Meter,
 ) -> Report:
     """`updates` are by what was trained, where the policy has no name."""
     sampled, rollouts = groups.sampled, batch.rollouts
@@ -58,10 +58,13 @@ def describe(
     counts |= {"groups": len(sampled.rollouts.lengths), "sampled_tokens": tokens}
     if settings.group_filter:
         counts["missing_groups"] = int((~groups.accepted).sum())
-    metrics |= meter.read(tokens)
+    metrics |= model.meter.read(tokens)
 
     short = {"short": f"config.max_refills={settings.max_refills} did not fill the batch"}
-    return Report(metrics, (), counts, faults, {} if groups.accepted.all() else short)
+    step, every = int(batch.step), settings.samples_every
+    is_due = every and (step == 1 or step % every == 0)
+    samples = _samples(model.chat, groups, batch) if is_due else ()
+    return Report(metrics, samples, counts, faults, {} if groups.accepted.all() else short)
 
 
 def with_queue(report: Report, more: Report, counts: Mapping[str, int]) -> Report:
@@ -91,7 +94,7 @@ def _minor_shares(groups: Collected, batch: losses.Batch) -> dict[str, float]:
     return {f"minor_share/{name}": share for name, share in shares.items()}
 
 
-def samples(chat: Chat, groups: Collected, batch: losses.Batch) -> list[dict[str, Any]]:
+def _samples(chat: Chat, groups: Collected, batch: losses.Batch) -> list[dict[str, Any]]:
     """The first groups, with the advantage of each token."""
     rollouts, first = groups.batch.rollouts, slice(_LOGGED_GROUPS)
     per_node = weighted_sum(batch.advantages).per_token(batch.rollouts)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from rlx import compiling, losses
 from rlx.config.names import ModelName, named
 from rlx.data.packing import Packed, row_length
-from rlx.jobs.rl import make_learners
+from rlx.jobs.updates import make_learners
 from rlx.jobs.rl_settings import RLSettings
 from rlx.models import decoder, policy, sight, tower
 from rlx.models.layers import Blueprint
