@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from rlx.experiments.advantages import lens
 
 from rlx import chain, credit, use
 from rlx.config import Component, parse
@@ -28,7 +29,7 @@ SIZES = [
 ]
 CHAIN = chain(
     credit.relative_brevity,
-    credit.confidence_penalty,
+    lens.confidence_penalty,
     use(credit.adaptive_length_penalty, accuracy=0.5),
     use(credit.ranks, channels=["correct"]),
     use(credit.by_step, channels=["dense"], how="mean"),

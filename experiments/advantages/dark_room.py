@@ -37,7 +37,7 @@ def get_config(base: str = "tiny", method: str = "mean_only") -> ConfigDict:
     compare = use(credit.center if method == "mean_only" else credit.standardize, pool="steps")
     shaping = [credit.potential_differences] * is_shaped
     config.credit = chain(
-        *shaping, credit.mix_outcome, credit.return_to_go, compare, credit.on_steps
+        *shaping, credit.combine_steps, credit.return_to_go, compare, credit.on_steps
     )
     if method == "auxiliary":
         config.imitation.targets, config.imitation.loss.imitation.weight = use(observations), 0.1

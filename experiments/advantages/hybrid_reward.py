@@ -10,11 +10,36 @@ term's shape is our own. On `rlhf:FILE`, each pair's `source` is `open`, or `ver
 The testbed's format is one `=`.
 """
 
+import jax.numpy as jnp
 from ml_collections import ConfigDict
+from pydantic import NonNegativeFloat
 from rlx.experiments._learned import rlhf
 
 from rlx import Sweep, chain, credit, losses, rewards, testbed, use
 from rlx.testbed.mixed import sums_and_sorting
+from rlx.types import Rollouts, Scores, scored
+
+
+@credit.transform(min_group_size=2)
+def shortfall_penalty(
+    scores: Scores,
+    rollouts: Rollouts,
+    size: NonNegativeFloat = 0.5,
+    by: tuple[str, ...] = (),
+    at_least: float = 1.0,
+) -> Scores:
+    """Adds `shortfall`, for a failure that stops before its group's shortest success does.
+
+    That is -size x the share of that length which it lacks. A sample succeeds if the sum of the
+    channels `by`, or without those its correctness, reaches `at_least`.
+    """
+    marks, known = jnp.asarray(rollouts.marks), credit.subset(scores, rollouts)
+    if judges := [credit.pick(scores, name, "sample") for name in by]:
+        marks = jnp.stack([judge.filled() for judge in judges]).sum(0)
+        known = scored(scores) & jnp.stack([judge.valid for judge in judges]).all(0)
+    shortest = credit.moments(rollouts.written, known & (marks >= at_least)).min
+    lacking = jnp.maximum(shortest - rollouts.written, 0) / jnp.maximum(shortest, 1)
+    return credit.add(scores, "shortfall", -size * lacking, marks < at_least, known)
 
 
 def with_model_alone(base: str) -> ConfigDict:
@@ -39,7 +64,7 @@ def get_config(base: str = "rlhf") -> ConfigDict:
     config = with_model_alone(base)
     config.rewards.rule.weight = config.rewards.format.weight = 1.0
     config.reward_sources.learned = ["open"]
-    length = use(credit.shortfall_penalty, size=0.5, by=["rule", "learned"], at_least=0.5)
+    length = use(shortfall_penalty, size=0.5, by=["rule", "learned"], at_least=0.5)
     config.credit = chain(length, credit.combine, credit.center)
     return config
 

@@ -13,6 +13,7 @@ time to the run's length, and keep the ratings of wrong samples, without which t
 
 import zlib
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
@@ -24,6 +25,30 @@ from rlx.config import Share
 from rlx.config.names import ScorerName
 from rlx.recipes import piped
 from rlx.rewards.batch import Groups, batch_reward
+from rlx.types import Channel, Rollouts, Scores
+
+
+@credit.transform(min_group_size=2)
+def trust_weighted(
+    scores: Scores, rollouts: Rollouts, channels: tuple[str, ...], at_least: float = 1.0
+) -> Scores:
+    """Shrinks `channels` in the groups where they favour the wrong samples.
+
+    The factor is min(1, exp(mean of the right - mean of the wrong)), where right is a correctness
+    of `at_least`. A group that lacks either kind gives no evidence, and its factor is 0.
+    """
+    is_right = jnp.asarray(rollouts.marks) >= at_least
+
+    def weigh(channel: Channel) -> Channel:
+        known, values = credit.subset(scores, rollouts) & channel.valid, channel.filled()
+        right, wrong = (
+            credit.moments(values, known & is_right),
+            credit.moments(values, known & ~is_right),
+        )
+        trust = jnp.exp(jnp.minimum(right.mean - wrong.mean, 0))
+        return channel.replace(values=jnp.where(right.size * wrong.size > 0, trust * values, 0))
+
+    return credit.each(scores, channels, weigh, "sample")
 
 
 def without_answers(row: data.Row, mark: str) -> data.Row:
@@ -53,7 +78,7 @@ def with_fixed_weight(base: str) -> ConfigDict:
 def get_config(base: str = "tiny") -> ConfigDict:
     config = with_fixed_weight(base)
     config.credit = chain(
-        use(credit.trust_weighted, channels=["thinking"], at_least=0.5),
+        use(trust_weighted, channels=["thinking"], at_least=0.5),
         use(credit.anneal, channels=["thinking"], steps=float(config.steps)),
         credit.combine,
         credit.standardize,

@@ -30,7 +30,7 @@ def get_config(base: str = "tiny", method: str = "comam") -> ConfigDict:
     config.rewards.local = use(local, weight=1.0)
     config.rewards.correct.weight = 1 / 3 if method == "uniform" else 0.0
     ranking = use(credit.share_by_ranking, local="local", team="correct")
-    config.credit = by_role(ranking if method == "comam" else use(credit.mix_outcome, on="every"))
+    config.credit = by_role(ranking if method == "comam" else use(credit.combine_steps, on="every"))
     return bench.finish(config)
 
 

@@ -18,7 +18,7 @@ def get_config(base: str = "tiny_lookup", gains: bool = True) -> ConfigDict:
     if gains:
         config.rewards.gain = use(turns.information_gain, lead=lead, weight=1.0)
         pooled = use(credit.standardize, pool="steps", eps=1e-6)
-        config.credit = chain(credit.mix_outcome, pooled, credit.return_to_go, credit.on_steps)
+        config.credit = chain(credit.combine_steps, pooled, credit.return_to_go, credit.on_steps)
     return config
 
 

@@ -65,7 +65,7 @@ def labelled(rows: Iterable[data.Row]) -> Iterator[data.Row]:
 
 def get_config(base: str = "tiny_world", by_progress: bool = True) -> ConfigDict:
     config = recipes.load(base)
-    returns = (credit.mix_outcome, credit.return_to_go, credit.on_steps, credit.whiten)
+    returns = (credit.combine_steps, credit.return_to_go, credit.on_steps, credit.whiten)
     config.credit = chain(*[credit.potential_differences] * by_progress, *returns)
     if by_progress:
         add_prm(

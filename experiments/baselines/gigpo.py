@@ -13,7 +13,7 @@ from rlx.types import Rollouts, Scores
 
 @credit.transform(needs=("steps",))
 def with_returns(scores: Scores, rollouts: Rollouts, discount: float = 0.95) -> Scores:
-    by_turn = credit.return_to_go(credit.mix_outcome(scores, rollouts), rollouts, discount)
+    by_turn = credit.return_to_go(credit.combine_steps(scores, rollouts), rollouts, discount)
     return credit.combine(credit.reduce(scores, rollouts), rollouts) | {"returns": by_turn["total"]}
 
 

@@ -29,7 +29,7 @@ def refined(base: str, *refinements: Part, alpha: float = 1.0) -> ConfigDict:
     add_step_scores(config, solutions(config), weight=alpha)
     config.credit = chain(
         *refinements,
-        credit.mix_outcome,
+        credit.combine_steps,
         credit.return_to_go,
         credit.leave_one_out,
         credit.on_steps,

@@ -15,6 +15,7 @@ pairs stands in for the gold score, and shares errors with the first.
 
 import copy
 
+import jax.numpy as jnp
 from ml_collections import ConfigDict
 from rlx.experiments._learned import flawed_rlhf
 
@@ -22,6 +23,20 @@ from rlx import Sweep, chain, credit, data, heads, use
 from rlx.evals.measures import Evaluated
 from rlx.recipes import piped
 from rlx.rewards import learned
+from rlx.types import Channel, Rollouts, Scores
+
+
+def over_batch_mean(scores: Scores, rollouts: Rollouts, channels: tuple[str, ...]) -> Scores:
+    """Divides `channels` by their mean size in the batch, so that a variance loses its unit.
+
+    A channel that is 0 throughout stays so.
+    """
+
+    def divide(channel: Channel) -> Channel:
+        size = credit.moments(jnp.abs(channel.values), channel.valid, axis=(0, 1)).mean
+        return channel.replace(values=channel.filled() / jnp.where(size > 0, size, 1))
+
+    return credit.each(scores, channels, divide, "sample")
 
 
 def worse_than_start(evaluated: Evaluated) -> dict[str, float]:
@@ -51,7 +66,7 @@ def get_config(base: str = "rlhf") -> ConfigDict:
         learned.uncertainty, model="stage:heads", calibration=rows, weight=0.0
     )
     config.credit.kl_penalty.update(scaled_by="variance", floor=0.1)
-    config.credit = chain(use(credit.over_batch_mean, channels=["variance"]), **config.credit)
+    config.credit = chain(use(over_batch_mean, channels=["variance"]), **config.credit)
     return config
 
 

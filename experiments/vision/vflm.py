@@ -85,7 +85,7 @@ def get_config(base: str = BASE, feedback: bool = True) -> ConfigDict:
         score=use(last_layout, fact="score"),
         format=use(form, weight=0.1),
     )
-    centre, add = use(credit.center, channels=("score",)), use(credit.mix_outcome, on="every")
+    centre, add = use(credit.center, channels=("score",)), use(credit.combine_steps, on="every")
     config.credit = chain(centre, add, credit.on_steps, credit.whiten)
     return config
 

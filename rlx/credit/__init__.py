@@ -1,5 +1,6 @@
 """From rewards to advantages: a chain of small transforms over arrays."""
 
+from rlx.credit.annealing import anneal
 from rlx.credit.balancing import min_norm
 from rlx.credit.chain import check, needs, run, start, transform
 from rlx.credit.channels import add, combine, drop_truncated, each, gate, multiply, pick, unweighted
@@ -12,19 +13,14 @@ from rlx.credit.comparisons import (
     standardize_batch,
     whiten,
 )
-from rlx.credit.contrast import adaptive_contrast
 from rlx.credit.filters import mixed_outcomes
 from rlx.credit.lengths import (
     adaptive_length_penalty,
-    excess_length_penalty,
-    length_by_difficulty,
     overlong_penalty,
     relative_brevity,
-    shortfall_penalty,
 )
 from rlx.credit.levels import by_step, on_steps, reduce
 from rlx.credit.outcomes import (
-    confidence_penalty,
     difficulty_weighted,
     rank_penalty,
     rarity_weighted,
@@ -32,13 +28,12 @@ from rlx.credit.outcomes import (
 )
 from rlx.credit.process import (
     clip_steps,
+    combine_steps,
     critic_step_gae,
-    mix_outcome,
     potential_differences,
     step_delta,
     step_gae,
 )
-from rlx.credit.reliance import anneal, over_batch_mean, trust_weighted
 from rlx.credit.statistics import Moments, moments, pass_rate, subset
 from rlx.credit.temporal import gae, kl_penalty, on_last_token, return_to_go
 from rlx.credit.trees import against_siblings, node_values
@@ -46,7 +41,6 @@ from rlx.credit.turns import among_turns, share_by_ranking, state_gae
 
 __all__ = [
     "Moments",
-    "adaptive_contrast",
     "adaptive_length_penalty",
     "add",
     "against_siblings",
@@ -57,20 +51,17 @@ __all__ = [
     "check",
     "clip_steps",
     "combine",
-    "confidence_penalty",
+    "combine_steps",
     "critic_step_gae",
     "difficulty_weighted",
     "drop_truncated",
     "each",
-    "excess_length_penalty",
     "from_comparisons",
     "gae",
     "gate",
     "kl_penalty",
     "leave_one_out",
-    "length_by_difficulty",
     "min_norm",
-    "mix_outcome",
     "mixed_outcomes",
     "moments",
     "multiply",
@@ -78,7 +69,6 @@ __all__ = [
     "node_values",
     "on_last_token",
     "on_steps",
-    "over_batch_mean",
     "overlong_penalty",
     "pass_rate",
     "pick",
@@ -91,7 +81,6 @@ __all__ = [
     "return_to_go",
     "run",
     "share_by_ranking",
-    "shortfall_penalty",
     "standardize",
     "standardize_batch",
     "start",
@@ -100,7 +89,6 @@ __all__ = [
     "step_gae",
     "subset",
     "transform",
-    "trust_weighted",
     "unweighted",
     "whiten",
     "wrong_penalty",

@@ -19,22 +19,6 @@ def wrong_penalty(scores: Scores, rollouts: Rollouts, size: NonNegativeFloat = 1
 
 
 @transform(min_group_size=2)
-def confidence_penalty(scores: Scores, rollouts: Rollouts) -> Scores:
-    """Adds `confidence`, which takes up to 1 / G from a wrong sample, the more the surer it was.
-
-    That is c / (D - c) / G, with c the geometric mean of its tokens' probabilities, and D the
-    larger of 2 max(c) and, if some sample is correct, 1 / mean(correct / c).
-    """
-    known = subset(scores, rollouts)
-    logs = moments(rollouts.logprobs, rollouts.mask, axis=2).mean[..., 0]
-    # Only ratios of confidences matter, and these cannot all underflow.
-    c = jnp.exp(jnp.maximum(logs - moments(logs, known).max, -60))
-    inverse = moments(rollouts.correct / c, known)
-    difficulty = jnp.maximum(jnp.where(inverse.mean > 0, 1 / inverse.mean, 0), 2)
-    return add(scores, "confidence", -c / (difficulty - c) / inverse.size, rollouts.wrong, known)
-
-
-@transform(min_group_size=2)
 def rank_penalty(scores: Scores, rollouts: Rollouts) -> Scores:
     """Adds `rank`, which takes most from the wrong samples that the policy found likeliest.
 

@@ -65,7 +65,7 @@ def potential_differences(
 
 
 @transform(needs=("steps",))
-def mix_outcome(
+def combine_steps(
     scores: Scores, rollouts: Rollouts, on: Literal["last", "every"] = "last"
 ) -> Scores:
     """The weighted sum of all channels for each step, as `total`.
@@ -96,7 +96,7 @@ def step_gae(
     """
     worth = pick(scores, values, "item")
     others = {name: channel for name, channel in scores.items() if name != values}
-    rewards = mix_outcome(others, rollouts)["total"]
+    rewards = combine_steps(others, rollouts)["total"]
     after, present = as_steps(values, worth, rollouts), steps_present(rollouts)
     known = as_steps(values, worth.replace(values=jnp.ones_like(worth.values)), rollouts) > 0
     before = _previous(after, known, moments(after[..., :1], known[..., :1]).mean)
@@ -113,7 +113,7 @@ def critic_step_gae(
     A step's advantage + value is the critic's target at all of its tokens.
     """
     assert rollouts.steps is not None and rollouts.values is not None
-    rewards, steps = mix_outcome(scores, rollouts)["total"], rollouts.steps
+    rewards, steps = combine_steps(scores, rollouts)["total"], rollouts.steps
     backwards = rollouts.values[..., ::-1], rollouts.mask[..., ::-1], steps[..., ::-1]
     before, present = per_step(*backwards, "last")
     advantages = backward_gae(rewards.values, before, present, discount, lam)

@@ -11,7 +11,7 @@ from rlx.config import Share
 from rlx.credit.chain import transform
 from rlx.credit.channels import Names, as_total, pick
 from rlx.credit.levels import as_steps, lists_in, per_step, steps_present
-from rlx.credit.process import mix_outcome
+from rlx.credit.process import combine_steps
 from rlx.credit.statistics import moments
 from rlx.credit.temporal import backward_gae
 from rlx.types import MAX_ROLES, Channel, Rollouts, Scores
@@ -52,7 +52,7 @@ def state_gae(
     scores: Scores, rollouts: Rollouts, discount: Share = 0.95, lam: Share = 0.8
 ) -> Scores:
     """GAE over turns without a critic: a state is worth the mean return from it in the group."""
-    rewards, present = mix_outcome(scores, rollouts)["total"], steps_present(rollouts)
+    rewards, present = combine_steps(scores, rollouts)["total"], steps_present(rollouts)
     returns = backward_gae(rewards.values, jnp.zeros(present.shape), present, discount, 1.0)
     worth = moments(returns, present & rewards.valid[..., None], _ids(rollouts, "state")).mean
     advantages = backward_gae(rewards.values, worth, present, discount, lam)

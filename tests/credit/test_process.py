@@ -59,7 +59,7 @@ def test_steps_are_standardised_over_the_whole_group():
 )
 def test_the_outcome_joins_the_steps(on, expected):
     scores = {"p": items([[[1, 2, 3], [5, NAN, NAN]]], 2.0), "o": channel([[10, 20]])}
-    found = total([Component(credit.mix_outcome, {"on": on}), credit.on_steps], scores, STEPS)
+    found = total([Component(credit.combine_steps, {"on": on}), credit.on_steps], scores, STEPS)
     assert found.tolist() == [expected, [30, 30, 0, 0, 0, 0]]
 
 
@@ -88,7 +88,7 @@ def test_gae_over_steps_with_the_critic():
 
 def test_a_list_that_may_not_be_of_steps_is_placed_only_on_request():
     scores = {"tests": items([[[1, 2], [3, 4]]]).replace(of_steps=False)}
-    for transform in (credit.on_steps, credit.mix_outcome):
+    for transform in (credit.on_steps, credit.combine_steps):
         with pytest.raises(InputError, match=r"'tests' may not be one for each step"):
             run([transform], scores, STEPS)
     found = run([Component(credit.on_steps, {"uneven": True})], scores, STEPS)[0]["tests"]

@@ -1,4 +1,4 @@
-"""What must hold for every credit transform, on seeded random batches."""
+"""What must hold for every credit transform, the papers' own too, on seeded random batches."""
 
 import inspect
 
@@ -6,6 +6,9 @@ import jax
 import numpy as np
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from rlx.experiments.advantages import asrr, deepcompress, hybrid_reward, lens, trust_grpo
+from rlx.experiments.reward_models import uncertainty_rlhf
+from rlx.experiments.verifiers import armed
 
 from rlx import credit
 from rlx.config import Component
@@ -39,19 +42,19 @@ CASES = [
     case(credit.whiten, "token"),
     case(credit.ranks),
     case(credit.from_comparisons, "item", channels=("a",)),
-    case(credit.adaptive_contrast, channel="a", start=0.2, floor=0.0),
+    case(armed.adaptive_contrast, channel="a", start=0.2, floor=0.0),
     case(credit.overlong_penalty, share=0.5),
     case(credit.relative_brevity),
-    case(credit.excess_length_penalty, threshold=0.3, window=4.0),
-    case(credit.shortfall_penalty),
-    case(credit.shortfall_penalty, by=("a", "b"), at_least=0.5),
-    case(credit.trust_weighted, channels=("a",)),
+    case(asrr.excess_length_penalty, threshold=0.3, window=4.0),
+    case(hybrid_reward.shortfall_penalty),
+    case(hybrid_reward.shortfall_penalty, by=("a", "b"), at_least=0.5),
+    case(trust_grpo.trust_weighted, channels=("a",)),
     case(credit.anneal, "token", channels=("a",), steps=3.0),
-    case(credit.over_batch_mean, channels=("a",)),
+    case(uncertainty_rlhf.over_batch_mean, channels=("a",)),
     case(credit.adaptive_length_penalty, accuracy=0.3),
-    case(credit.length_by_difficulty),
+    case(deepcompress.length_by_difficulty),
     case(credit.wrong_penalty),
-    case(credit.confidence_penalty),
+    case(lens.confidence_penalty),
     case(credit.rank_penalty),
     case(credit.difficulty_weighted, "token"),
     case(credit.rarity_weighted, "item", channels=("a",)),
@@ -71,8 +74,8 @@ CASES = [
     case(credit.clip_steps, "item"),
     case(credit.step_delta, "item"),
     case(credit.potential_differences, "item", start=0.5),
-    case(credit.mix_outcome, "item"),
-    case(credit.mix_outcome, "token", on="every"),
+    case(credit.combine_steps, "item"),
+    case(credit.combine_steps, "token", on="every"),
     case(credit.step_gae, "item", values="a"),
     case(credit.critic_step_gae, "item"),
     case(credit.among_turns, "item"),
@@ -134,9 +137,9 @@ def test_every_transform_has_a_case():
         for fn, signature in signatures.items()
         if [*signature.parameters][:2] == ["scores", "rollouts"]
     }
-    assert (
-        transforms - {credit.pass_rate, credit.subset} == {c.values[0].fn for c in CASES} | ON_TREES
-    )
+    covered = {c.values[0].fn for c in CASES} | ON_TREES
+    of_library = {fn for fn in covered if fn.__module__.startswith("rlx.credit")}
+    assert transforms - {credit.pass_rate, credit.subset} == of_library
 
 
 @each_case

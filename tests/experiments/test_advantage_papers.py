@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from rlx.experiments.verifiers import armed
 
 from rlx import credit
 from rlx.config import Component
@@ -168,7 +169,7 @@ def test_rarity_weights():
 
 def test_the_contrasts_threshold_follows_recent_high_scores():
     def step(values, states=None, **options):
-        chain = [Component(credit.adaptive_contrast, {"channel": "s", **options})]
+        chain = [Component(armed.adaptive_contrast, {"channel": "s", **options})]
         return run(chain, {"s": channel([values])}, group([0] * len(values)), states)
 
     scores, states = step([0.88, 0.9, 0.95])

@@ -45,7 +45,7 @@ def test_clip_and_delta_pay_each_step(arm, paid):
     chances = [[0.9, 0.3, 0.8, 0.6], [0.1, 0.3, NAN, NAN]]  # Their mean is 0.5.
     scores = {"correct": channel([[1, 0]]), "prm": items([chances])}
     found = total(
-        arm_chain("clip_delta", arm), scores, stepped([1, 0], [[1] * 4, [1] * 2]), "mix_outcome"
+        arm_chain("clip_delta", arm), scores, stepped([1, 0], [[1] * 4, [1] * 2]), "combine_steps"
     )
     close(found[0], np.add(paid, [0, 0, 0, 1]))
 

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from rlx.experiments.advantages import trust_grpo
+from rlx.experiments.advantages import hybrid_reward, trust_grpo
 from rlx.experiments.reward_models import brme, cooper, rm_ensemble, uncertainty_rlhf
 from rlx.experiments.verifiers import restl
 
-from rlx import InputError, credit, heads, losses, recipes, testbed
+from rlx import InputError, heads, losses, recipes, testbed
 from rlx.config import Component, parse
 from rlx.data import comparisons, labels
 from rlx.data.replies import ReplySettings
@@ -236,7 +236,9 @@ def test_hybrid_reward_penalises_short_failures_by_rule_or_by_model():
 
 def test_shortfall_reads_correctness_by_default():
     rollouts = cases.group([1, 0.9, 0, NAN], [10, 4, 12, 1])
-    found = cases.run([credit.shortfall_penalty], {"r": channel([[0, 5, 5, 5]])}, rollouts)[0]
+    found = cases.run([hybrid_reward.shortfall_penalty], {"r": channel([[0, 5, 5, 5]])}, rollouts)[
+        0
+    ]
     close(found["shortfall"].values, [[0, -0.3, 0, 0]])
     assert found["shortfall"].valid.tolist() == [[True, True, True, False]]
 

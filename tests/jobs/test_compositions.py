@@ -6,6 +6,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from rlx.experiments.verifiers import armed
 
 import rlx
 from rlx import InputError, chain, credit, data, losses, recipes, rewards, use, weighted
@@ -112,7 +113,7 @@ def test_all_the_state_resumes_exactly_and_the_run_can_be_evaluated(toy_config, 
     config.group_filter, config.max_refills = use(credit.mixed_outcomes), 1
     config.credit = chain(
         use(credit.adaptive_length_penalty, accuracy=0.5, start=1.0, rate=0.3),
-        use(credit.adaptive_contrast, channel="noise", start=0.5),
+        use(armed.adaptive_contrast, channel="noise", start=0.5),
         credit.on_steps,
         credit.center,
     )

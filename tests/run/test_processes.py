@@ -265,7 +265,7 @@ def get_config(arguments):
     config = worlds.config(arguments)
     config.episodes.separate, config.tree.branches = ("second",), (2, 2)
     config.rewards.shapley, config.loss.policy.average = use(teams.shapley, weight=1.0), "tokens"
-    config.credit = chain(credit.mix_outcome, use(credit.among_turns, by="role"), credit.on_steps)
+    config.credit = chain(credit.combine_steps, use(credit.among_turns, by="role"), credit.on_steps)
     config.steps, config.optimizer.eps = 2, 1e-4
     return config
 """
