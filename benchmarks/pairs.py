@@ -20,7 +20,7 @@ from rlx.configs import pandalm
 from throughput import HUGE_PAGES, MODEL, Program, set_environment, take_turns
 
 from rlx.config import Component, parse
-from rlx.data import labels, layouts
+from rlx.data import datasets, labels
 from rlx.data.rows import Rows
 
 MAX_TOKENS = 1024  # The default of both. Longer pairs are not drawn, so that neither cuts any.
@@ -80,7 +80,7 @@ def main() -> None:
         sets["pandalm"] = parse(Component, pandalm.pairs(arguments.pandalm, "train").to_dict())(), 4
     if arguments.qa_feedback:
         sets["qa_feedback"] = (
-            layouts.qa_feedback(arguments.qa_feedback, "{passages}\n{question}"),
+            datasets.qa_feedback(arguments.qa_feedback, "{passages}\n{question}"),
             2,
         )
     if not sets:

@@ -12,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rlx import recipes, rewards, use, weighted
-from rlx.data import layouts
+from rlx.data import datasets
 from rlx.data.columns import structured
 
 TEMPLATE = (
@@ -30,8 +30,8 @@ def layout(completion: str, calls: Any) -> float:
 
 def get_config(folder: str) -> ConfigDict:
     config = recipes.load("gsm8k")
-    config.data = use(layouts.bfcl, folder=folder, template=TEMPLATE)
-    config.evaluation.data = use(layouts.bfcl, folder=folder, template=TEMPLATE, part="held_out")
+    config.data = use(datasets.bfcl, folder=folder, template=TEMPLATE)
+    config.evaluation.data = use(datasets.bfcl, folder=folder, template=TEMPLATE, part="held_out")
     config.rewards = weighted(correct=rewards.tool_calls, format=use(layout, weight=0.0))
     config.prompts.max_tokens = 1024
     config.prompts.too_long = "drop"

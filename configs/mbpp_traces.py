@@ -11,7 +11,7 @@ import functools
 from ml_collections import ConfigDict
 
 from rlx import recipes, rewards, use, weighted
-from rlx.data import layouts
+from rlx.data import datasets
 
 TEMPLATE = (
     "```python\n{program}\n```\nFollow this program, and then the call {call}. For each line that "
@@ -21,7 +21,7 @@ TEMPLATE = (
 
 
 def get_config(file: str) -> ConfigDict:
-    rows = functools.partial(use, layouts.traced_programs, path=file, template=TEMPLATE)
+    rows = functools.partial(use, datasets.traced_programs, path=file, template=TEMPLATE)
     config = recipes.load("gsm8k")
     config.data = rows()
     config.evaluation.data = rows(part="held_out")

@@ -14,9 +14,8 @@ from collections.abc import Iterable, Iterator
 from ml_collections import ConfigDict
 
 from rlx import chain, data, recipes, use, weighted
-from rlx.data.rows import Row
+from rlx.data.rows import Part, Row
 from rlx.data.solutions import OUTCOME
-from rlx.data.tasks import Part
 from rlx.evals import steps
 
 SOLVERS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")

@@ -7,14 +7,13 @@ Takes under five minutes on 2 CPU cores. docs/results.md has the scores to expec
 
 from ml_collections import ConfigDict
 
-from rlx import recipes, rewards, use, weighted
-from rlx.data import tasks
+from rlx import recipes, rewards, testbed, use, weighted
 
 
 def get_config() -> ConfigDict:
     config = recipes.rl()
     config.model.name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    config.data = use(tasks.arithmetic)
+    config.data = use(testbed.arithmetic)
     config.rewards = weighted(correct=use(rewards.math), finished=use(rewards.finished, weight=0.2))
 
     config.steps = 14
@@ -24,7 +23,7 @@ def get_config() -> ConfigDict:
     config.sampling.max_tokens = 16
     config.optimizer.learning_rate = 1e-5
 
-    config.evaluation.data = use(tasks.arithmetic, part="held_out")
+    config.evaluation.data = use(testbed.arithmetic, part="held_out")
     config.evaluation.limit = 64
     config.evaluation.samples = 2
 

@@ -9,7 +9,7 @@ on; otherwise a fifth of the databases in dev.json is held out. The other settin
 from ml_collections import ConfigDict
 
 from rlx import recipes, rewards, use, weighted
-from rlx.data import layouts
+from rlx.data import datasets
 
 TEMPLATE = (
     "A SQLite database has these tables:\n{schema}\n\nQuestion: {question}\n"
@@ -19,8 +19,8 @@ TEMPLATE = (
 
 def get_config(folder: str) -> ConfigDict:
     config = recipes.load("gsm8k")
-    config.data = use(layouts.spider, folder=folder, template=TEMPLATE)
-    config.evaluation.data = use(layouts.spider, folder=folder, template=TEMPLATE, part="held_out")
+    config.data = use(datasets.spider, folder=folder, template=TEMPLATE)
+    config.evaluation.data = use(datasets.spider, folder=folder, template=TEMPLATE, part="held_out")
     config.rewards = weighted(correct=rewards.sql, format=use(rewards.tags, weight=0.0))
     config.prompts.max_tokens = 1024
     config.prompts.too_long = "drop"

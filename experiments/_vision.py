@@ -15,7 +15,6 @@ from rlx.experiments._judging import pipe
 from rlx import Sweep, chain, data, recipes, use, weighted
 from rlx.config import Component
 from rlx.config.components import Part
-from rlx.data import tasks
 from rlx.rewards.batch import Groups
 from rlx.rewards.extraction import tagged
 from rlx.rewards.tools import calls_in
@@ -24,7 +23,7 @@ from rlx.testbed import shapes
 BASE = "tiny_vlm"
 
 
-def drawn(make: Component, part: tasks.Part = "train", count: int = 1024) -> list[data.Row]:
+def drawn(make: Component, part: data.Part = "train", count: int = 1024) -> list[data.Row]:
     """The rows that `make(rng)` gives."""
     return shapes.generate(make.fn.__name__, part, count, make)
 

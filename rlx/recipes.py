@@ -102,7 +102,7 @@ def like(source: ConfigDict, job: ConfigDict, *keys: str) -> ConfigDict:
 
 def piped(source: ConfigDict, *steps: Part, **named: Part) -> ConfigDict:
     """A data source: the rows of a copy of `source`, after the data `steps`."""
-    pipeline = resolve("rlx.data.steps:pipeline")
+    pipeline = resolve("rlx.data:pipeline")
     return use(pipeline, source=copy.deepcopy(source), steps=chain(*steps, **named))
 
 

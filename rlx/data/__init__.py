@@ -4,9 +4,9 @@ from rlx.data import pairs, replies, solutions, steps
 from rlx.data.columns import column_name
 from rlx.data.loading import load
 from rlx.data.order import Stream, mixture, stream
+from rlx.data.pipelines import pipeline
 from rlx.data.rows import Row, Rows, locate
 from rlx.data.sources import read
-from rlx.data.steps import pipeline
 
 __all__ = [
     "Row",

@@ -5,14 +5,14 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from rlx.data.columns import as_text, brief_suggestion, column_name, lookup
 from rlx.data.image_rows import COLUMNS, beside, has_images, inline_images, placeholders
 from rlx.data.prompts import with_prompt, with_system
-from rlx.data.rows import Record, Row, StoredRows
+from rlx.data.rows import Part, Record, Row, StoredRows
 from rlx.data.sources import records
 from rlx.data.templates import Template, check_backslashes
 from rlx.errors import InputError, suggest
@@ -26,7 +26,7 @@ def load(
     columns: dict[str, str] | None = None,
     where: dict[str, Any] | None = None,
     held_out: float = 0.0,
-    part: Literal["train", "held_out"] = "train",
+    part: Part = "train",
     encoding: str | None = None,
 ) -> StoredRows:
     """Rows that each have a `prompt`, beside the source's own columns.

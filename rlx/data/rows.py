@@ -8,11 +8,15 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NoReturn, Protocol, Self
+from typing import Any, Literal, NoReturn, Protocol, Self
 
 from rlx.errors import RunError
 
 Row = dict[str, Any]
+"""One row of data: its columns by name."""
+
+Part = Literal["train", "held_out"]
+"""Which side of a split a data source gives."""
 
 Record = tuple[str, Row]
 """What every reader yields: a place, such as `train.csv, line 7`, and the row found there."""

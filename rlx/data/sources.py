@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterator
 
-from rlx.data import catalogues, files
+from rlx.data import files, hubs
 from rlx.data.columns import USUAL_COLUMNS, column_name, with_plain_names
 from rlx.data.formats import file_records
 from rlx.data.image_rows import beside
@@ -44,11 +44,11 @@ def _records(
     location: str, split: str | None, encoding: str | None, expected: Collection[str]
 ) -> Iterator[Record]:
     if location.startswith("hf:") and not location.startswith("hf://"):
-        yield from catalogues.hugging_face(location, split)
+        yield from hubs.hugging_face(location, split)
     elif location.startswith("tfds:"):
-        yield from catalogues.tfds(location, split)
+        yield from hubs.tfds(location, split)
     elif files.holds(location, "state.json") or files.holds(location, "dataset_dict.json"):
-        yield from catalogues.saved_hugging_face(location, split)
+        yield from hubs.saved_hugging_face(location, split)
     else:
         for name in files.find(location, split):
             with files.open_file(name) as file:

@@ -1,11 +1,11 @@
-"""Data steps: functions `(rows, **options)` that yield rows, and `pipeline`, which chains them."""
+"""Data steps: functions `(rows, **options)` that yield rows. `data.pipeline` chains them."""
 
 import collections
 import itertools
 import math
 import random
 import re
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -14,81 +14,15 @@ from rlx.config import Component, Share
 from rlx.data.columns import as_text, lookup
 from rlx.data.image_rows import COLUMNS, attach, detached, has_images, markers
 from rlx.data.labels import numbers
-from rlx.data.rows import Record, Row, Rows, StoredRows, locate
-from rlx.errors import InputError, RunError
-
-# A row's place is a column while it is in the pipeline, so that those made from it inherit it. The
-# name is like no other, or it would be suggested for a misspelt one.
-_PLACE = "\0"
-
-
-class _PlacedError(InputError):
-    """It already names its row and step."""
-
-
-def pipeline(source: Component, steps: dict[str, Component]) -> StoredRows:
-    """The rows of `source` after each of the `steps`, which are a `chain(...)`.
-
-    A mixture's rows are taken end to end, without its weights. To keep those, mix pipelines.
-    """
-    source.check_call("The pipeline's source")
-    rows = _placed(source())
-    for name, step in steps.items():
-        step.check_call(f"The data step {name!r}", "rows")
-        rows = _through(name, step, rows)
-
-    def records() -> Iterator[Record]:
-        for row in rows:
-            yield row[_PLACE], _own(row)
-
-    return StoredRows(records())
-
-
-def _own(row: Row) -> Row:
-    return {name: value for name, value in row.items() if name != _PLACE}
-
-
-def _placed(rows: Rows) -> Iterator[Row]:
-    if not isinstance(rows, Sized):
-        raise InputError(f"A source gave a {type(rows).__name__}, not a list of rows.")
-    return (rows[index] | {_PLACE: locate(rows, index)} for index in range(len(rows)))
-
-
-def _through(name: str, step: Component, rows: Iterator[Row]) -> Iterator[Row]:
-    place, made = None, 0
-
-    def watched() -> Iterator[Row]:
-        nonlocal place
-        try:
-            for row in rows:
-                place = row[_PLACE]
-                yield row
-        except InputError as error:
-            raise _PlacedError(str(error)) from None
-        place = None
-
-    try:
-        if not isinstance(found := step(watched()), Iterable):
-            raise InputError(f"it should yield rows, but returned {found!r:.60}.")
-        for made, row in enumerate(found, start=1):
-            if not isinstance(row, dict):
-                raise InputError(f"it should yield rows, not {row!r:.60}.")
-            yield {_PLACE: place or f"row {made} of the data step {name!r}"} | row
-    except (_PlacedError, RunError):
-        raise
-    except Exception as error:
-        where, is_ours = f"{place}: in" if place else "In", isinstance(error, InputError)
-        message = str(error) if is_ours else f"{type(error).__name__}: {error}"
-        message = message.replace(f", {_PLACE}", "").replace(f"{_PLACE}, ", "")
-        raise InputError(f"{where} the data step {name!r}: {message}") from error
-    if not made:
-        raise InputError(f"The data step {name!r} leaves no row.")
+from rlx.data.pipelines import with_places, without_place
+from rlx.data.rows import Row
+from rlx.errors import InputError
 
 
 def update(rows: Iterable[Row], by: Component) -> Iterator[Row]:
     """Each row with the columns that `by(row)` returns."""
     for row in rows:
-        if not isinstance(more := by(_own(row)), dict):
+        if not isinstance(more := by(without_place(row)), dict):
             raise InputError(f"`by` should return a dict of columns, not {more!r:.60}.")
         yield row | more
 
@@ -104,18 +38,18 @@ def augment(
     """After each row, those that `by(row, rng)` yields. `rng` is a `random.Random` of its own."""
     for index, row in enumerate(rows):
         yield from [row] * originals
-        yield from by(_own(row), random.Random(f"augment:{seed}:{index}"))
+        yield from by(without_place(row), random.Random(f"augment:{seed}:{index}"))
 
 
 def extend(rows: Iterable[Row], source: Component) -> Iterator[Row]:
     """The rows, and then those of another source."""
     yield from rows
-    yield from _placed(source())
+    yield from with_places(source())
 
 
 def keep(rows: Iterable[Row], where: Component) -> Iterator[Row]:
     """The rows for which `where(row)` is true."""
-    return (row for row in rows if where(_own(row)))
+    return (row for row in rows if where(without_place(row)))
 
 
 def keep_between(

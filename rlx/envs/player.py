@@ -12,10 +12,10 @@ from pydantic import PositiveFloat, PositiveInt
 
 from rlx import hosts
 from rlx.config import Component
-from rlx.data.framing import Framing
 from rlx.data.rows import Row
 from rlx.data.turns import Turn
 from rlx.envs.episodes import Episode, Live, answered, as_rollouts
+from rlx.envs.framing import Framing
 from rlx.envs.protocol import Environment, Step, begin, checked
 from rlx.envs.tool_use import described
 from rlx.envs.waiting import describe, together

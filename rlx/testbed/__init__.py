@@ -3,6 +3,7 @@
 A row has a `prompt`, an `answer`, a `difficulty`, and as `completion` an imperfect demonstration.
 """
 
+from rlx.testbed.mental_arithmetic import arithmetic
 from rlx.testbed.ordering import flattered, flourishes, quality, sorting, sorting_pairs
 from rlx.testbed.running_sums import (
     correct,
@@ -17,6 +18,7 @@ from rlx.testbed.running_sums import (
 )
 
 __all__ = [
+    "arithmetic",
     "correct",
     "filler",
     "flattered",

@@ -3,8 +3,7 @@
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed import tables
 
 _WORDS = str.maketrans("abcxy<=>", "pqrvw-:+")

@@ -15,8 +15,7 @@ from ml_collections import ConfigDict
 from pydantic import PositiveInt
 
 from rlx.config import Share, use
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.judges import Case, ask, parsers
 from rlx.testbed.problems import below, problems, spell
 

@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.data.turns import Turn
 from rlx.envs import Environment, Step
 from rlx.testbed.problems import below

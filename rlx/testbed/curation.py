@@ -8,8 +8,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.ordering import BASE, FLOURISH, _attempt, _row, quality, sorting, sorting_pairs
 from rlx.testbed.problems import below, problems, spell
 from rlx.testbed.tastes import glaring_pairs

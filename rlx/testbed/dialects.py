@@ -8,8 +8,7 @@ import string
 
 from pydantic import PositiveInt
 
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.running_sums import FILLER, solved_sums
 
 SEEN = ("en", "x1", "x2", "x3", "x4", "x5", "x6")

@@ -12,8 +12,7 @@ import warnings
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.slots import fillings, with_slips
 
 SLOTS = ("56789", "1234", "56789")  # The modulus, the term, and the value at zero.

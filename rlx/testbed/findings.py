@@ -6,8 +6,7 @@ A wrong answer differs from the right one by a word or two, so an encoder finds 
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.problems import below, problems, spell
 
 WORDS = (

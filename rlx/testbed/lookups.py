@@ -10,8 +10,7 @@ from ml_collections import ConfigDict
 from pydantic import PositiveInt
 
 from rlx.config import Share, chain, use
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.data.turns import Turn
 from rlx.envs import Tools
 from rlx.rewards.tools import Call

@@ -2,8 +2,7 @@
 
 from pydantic import PositiveInt
 
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.ordering import sorting
 from rlx.testbed.running_sums import sums
 

@@ -5,8 +5,7 @@ The shortest reply is a guess, and a right one mostly needs the steps.
 
 from pydantic import PositiveInt
 
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.problems import below, problems
 from rlx.testbed.running_sums import BASE, TERMS, _work_out, correct, sums
 

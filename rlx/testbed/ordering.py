@@ -8,8 +8,7 @@ import random
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.problems import Length, below, problems, spell
 
 BASE = 10

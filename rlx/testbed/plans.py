@@ -7,8 +7,7 @@ takes as many characters as a step, so the two lie at a fixed distance, as in `r
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.problems import below, problems, spell
 
 LENGTH, TERMS = 4, 3  # No right sum reaches 9, where a wrong one stops.

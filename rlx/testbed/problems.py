@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rlx.data.tasks import Part
+from rlx.data.rows import Part
 
 Length = Annotated[int, Field(ge=2, le=64)]
 

@@ -4,8 +4,7 @@ import random
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.ordering import FLOURISH, quality, sorting
 from rlx.testbed.problems import below
 

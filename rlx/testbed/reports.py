@@ -6,8 +6,7 @@ Each digit tells the state of one organ. As in real reports, the commonest findi
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.problems import problems, spell
 from rlx.testbed.slots import with_slips
 

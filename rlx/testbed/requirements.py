@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.slots import fillings, with_slips
 
 _ATOM = ("xy", "><", "123")

@@ -5,8 +5,7 @@ import random
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.problems import below, problems, spell
 
 DIGITS = 10

@@ -13,9 +13,8 @@ from pydantic import PositiveInt
 
 from rlx.config import Share
 from rlx.data.replies import split_steps
-from rlx.data.rows import Row
+from rlx.data.rows import Part, Row
 from rlx.data.solutions import OUTCOME, unlabelled
-from rlx.data.tasks import Part
 from rlx.rewards.binding import stepwise
 from rlx.testbed.problems import Length, below, problems, spell
 

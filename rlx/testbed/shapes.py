@@ -11,8 +11,7 @@ from typing import Literal, TypeVar
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.rewards.grounding import answer_part
 from rlx.testbed import drawing
 from rlx.testbed.drawing import COLOURS, KINDS, Shape, scatter, scene, spell_box, stored

@@ -4,7 +4,7 @@ import hashlib
 import random
 from collections.abc import Iterator, Sequence
 
-from rlx.data.tasks import Part
+from rlx.data.rows import Part
 from rlx.testbed.problems import below
 
 Slots = Sequence[Sequence[str]]

@@ -8,8 +8,7 @@ import itertools
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.slots import fillings, with_slips
 
 SLOTS = ("0123", "012", "012", "012")  # No value passes 9.

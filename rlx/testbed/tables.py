@@ -14,8 +14,7 @@ from pathlib import Path
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.problems import below
 from rlx.testbed.slots import fillings, with_slips
 

@@ -6,8 +6,7 @@ Each tool has parameter names of its own, which the model has to know.
 from pydantic import PositiveInt
 
 from rlx.config import Share
-from rlx.data.rows import Row
-from rlx.data.tasks import Part
+from rlx.data.rows import Part, Row
 from rlx.testbed.slots import fillings, with_slips
 
 PARAMETERS = {"f": "ab", "g": "bc", "h": "ca", "u": "x", "v": "y", "w": "z"}

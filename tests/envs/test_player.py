@@ -11,8 +11,8 @@ import torch
 from rlx import InputError, envs
 from rlx.config import Component
 from rlx.data.chat import open_chat
-from rlx.data.framing import Framing
 from rlx.envs import tools
+from rlx.envs.framing import Framing
 from rlx.models.policy import ComputeSettings
 from rlx.models.reading import Reader
 from rlx.types import End

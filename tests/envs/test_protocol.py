@@ -5,9 +5,9 @@ import rlx
 from rlx import InputError, chain, envs, use, weighted
 from rlx.config import Component, parse
 from rlx.data.chat import open_chat
-from rlx.data.framing import Framing
 from rlx.data.turns import Turn
 from rlx.envs import demonstrations, teams, tools
+from rlx.envs.framing import Framing
 from rlx.rewards import turns
 from rlx.rewards.intrinsic import stable_rank
 from tests.envs.worlds import Relay, in_episodes, play, player

@@ -13,7 +13,7 @@ import pytest
 
 from rlx import credit, recipes, rewards
 from rlx.config import Component, resolve
-from rlx.data import layouts
+from rlx.data import datasets
 from rlx.errors import InputError
 from rlx.rewards import Grader, Sample
 from rlx.sandbox.anchors import with_anchors
@@ -157,23 +157,23 @@ def test_the_toy_states_are_those_of_the_sandbox():
 
 
 def test_spider_holds_out_whole_databases_or_dev(spider):
-    parts = [layouts.spider(str(spider), "{schema}", part) for part in ("train", "held_out")]
+    parts = [datasets.spider(str(spider), "{schema}", part) for part in ("train", "held_out")]
     assert sorted([row["db_id"] for row in rows] for rows in parts) == [["one"] * 2, ["two"] * 2]
     assert parts[0][0]["prompt"] == 't(letter, "its place")'
     (spider / "train_spider.json").write_text('[{"db_id": "three", "query": "SELECT 1"}]')
-    assert len(layouts.spider(str(spider), "{schema}", "held_out")) == 4
+    assert len(datasets.spider(str(spider), "{schema}", "held_out")) == 4
     with pytest.raises(InputError, match=r"train_spider\.json, .*no database file .*three\.sqlite"):
-        layouts.spider(str(spider), "{schema}")
+        datasets.spider(str(spider), "{schema}")
 
 
 def test_bfcl_needs_its_answers(tmp_path):
     with pytest.raises(InputError, match="no file such as"):
-        layouts.bfcl(str(tmp_path), "{question}")
+        datasets.bfcl(str(tmp_path), "{question}")
     (tmp_path / "possible_answer").mkdir()
     (tmp_path / "BFCL_v4_parallel.json").write_text('{"id": "a", "question": "Why?"}')
     (tmp_path / "possible_answer/BFCL_v4_parallel.json").write_text('{"id": 1, "ground_truth": []}')
     with pytest.raises(InputError, match="no answer with the id 'a'"):
-        layouts.bfcl(str(tmp_path), "{question}", held_out=0)
+        datasets.bfcl(str(tmp_path), "{question}", held_out=0)
 
 
 def held_out(name):

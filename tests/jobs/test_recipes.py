@@ -4,8 +4,7 @@ import contextlib
 
 import pytest
 
-from rlx import recipes
-from rlx.data import tasks
+from rlx import recipes, testbed
 from rlx.jobs.base import parse_settings
 from rlx.rewards import Sample
 
@@ -36,7 +35,7 @@ def test_held_out_arithmetic_is_right_and_shares_no_pair_of_numbers():
     pairs = {}
     for part in ("train", "held_out"):
         sums = {
-            row["prompt"][len("What is ") : -1]: row["answer"] for row in tasks.arithmetic(part)
+            row["prompt"][len("What is ") : -1]: row["answer"] for row in testbed.arithmetic(part)
         }
         assert all(str(eval(text)) == answer for text, answer in sums.items())
         pairs[part] = {frozenset(text.split()[::2]) for text in sums}

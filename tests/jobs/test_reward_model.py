@@ -11,7 +11,7 @@ import transformers
 
 import rlx
 from rlx import InputError, heads, losses, recipes, use, verdicts, weighted
-from rlx.data import layouts
+from rlx.data import datasets
 from rlx.jobs.base import parse_settings
 from rlx.jobs.scorers.scorer import Scorer
 from rlx.run.export import export
@@ -255,6 +255,6 @@ def test_the_human_comparisons_are_split_by_prompt(public_data):
     assert abs(len(train) - config.steps * config.batch_size) < config.batch_size
 
     file = public_data / "qa_feedback/dev_feedback.json"
-    first = layouts.qa_feedback(str(file), "{question}", held_out=0.0)[0]
+    first = datasets.qa_feedback(str(file), "{question}", held_out=0.0)[0]
     votes = json.loads(file.read_text())[0]["preference"]
     assert [p for _, _, p in first["comparisons"]] == [{0: 0.5, 1: 1, 2: 0}[v] for v in votes]

@@ -1,12 +1,9 @@
-"""Generated tasks, which need no data file."""
+"""Questions such as `What is 27 * 2?`, for a small pretrained model."""
 
 import hashlib
 import itertools
-from typing import Literal
 
-from rlx.data.rows import Row
-
-Part = Literal["train", "held_out"]
+from rlx.data.rows import Part, Row
 
 
 def arithmetic(part: Part = "train", largest: int = 30) -> list[Row]:

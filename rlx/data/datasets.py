@@ -14,9 +14,8 @@ from rlx.data.columns import as_text, lookup, structured
 from rlx.data.labels import listed, unlabelled
 from rlx.data.loading import load
 from rlx.data.pairs import vote
-from rlx.data.rows import Record, Row, StoredRows
+from rlx.data.rows import Part, Record, Row, StoredRows
 from rlx.data.sources import read
-from rlx.data.tasks import Part
 from rlx.data.templates import Template
 from rlx.errors import InputError
 from rlx.sandbox.anchors import with_anchors
