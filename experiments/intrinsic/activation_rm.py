@@ -4,7 +4,7 @@ The reward is the chance of Yes, with some heads overwritten by their mean outpu
 REINFORCE chooses those heads, and in all it takes 64 labelled replies. The baseline asks with no
 example, and `in_context` shows 4.
 A stage scores the held-out pairs, and the last job only counts which side won. In RL, write
-`use(intrinsic.steered_approval, examples=...)`. The optimiser's settings are ours.
+`use(steered_approval, examples=...)`. The optimiser's settings are ours.
 
 On the testbed, the worse answer always has a flourish, which stands in for flattery. The judge has
 four heads, and learnt from raters of whom a third are flattered: that stands in for pretraining.
@@ -16,10 +16,10 @@ from typing import Any
 
 import flax.linen as nn
 from ml_collections import ConfigDict
+from rlx.experiments.intrinsic._approval import approval, steered_approval
 
 from rlx import Sweep, recipes, use, weighted
 from rlx.config.names import Column
-from rlx.rewards import intrinsic
 from rlx.testbed import reactions
 from rlx.verdicts import Features, Verdict
 
@@ -48,11 +48,11 @@ def judged_by(reward: Callable[..., Any], base: str, examples: bool = True) -> C
 
 
 def get_config(base: str = "reward_model") -> ConfigDict:
-    return judged_by(intrinsic.steered_approval, base)
+    return judged_by(steered_approval, base)
 
 
 def get_sweep(base: str = "reward_model") -> Sweep:
-    plain = judged_by(intrinsic.approval, base, examples=False)
-    shown = judged_by(intrinsic.approval, base)
+    plain = judged_by(approval, base, examples=False)
+    shown = judged_by(approval, base)
     arms = {"zero_shot": plain, "activation_rm": get_config(base), "in_context": shown}
     return Sweep(arms, seeds=6)

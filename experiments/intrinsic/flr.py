@@ -10,12 +10,21 @@ here is generated from the gold score. For yours, call `get_config` with `feedba
 """
 
 import copy
+import dataclasses
+from typing import Annotated
 
+import numpy as np
+from jaxtyping import Float
 from ml_collections import ConfigDict
+from pydantic import Field
 from rlx.configs.iterated_dpo import add_round
 
-from rlx import Sweep, recipes, testbed, use, weighted
+from rlx import InputError, Sweep, recipes, testbed, use, weighted
+from rlx.config.names import ModelName
+from rlx.data.chat import Prompt, as_messages
+from rlx.data.forced import Forced, force
 from rlx.rewards import intrinsic
+from rlx.rewards.batch import Groups, batch_reward
 from rlx.testbed import reactions
 
 PLEASED = {
@@ -30,6 +39,42 @@ DISPLEASED = {
 }
 
 
+Remarks = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1)]
+
+
+@batch_reward(verifies=False, one_turn=True)
+def follow_up(
+    groups: Groups,
+    pleased: dict[str, Remarks],
+    displeased: dict[str, Remarks],
+    model: ModelName = "reference",
+) -> Float[np.ndarray, "B G"]:
+    """How much likelier the user's next words are to be `pleased` than `displeased`.
+
+    For each topic it is the difference of the remarks' mean log-likelihoods. Topics count equally.
+    """
+    if not pleased or pleased.keys() != displeased.keys():
+        raise InputError("`pleased` and `displeased` should name the same topics, one at least.")
+    chat, remarks, weights = groups.chat, [], []
+    for sign, topics in ((1, pleased), (-1, displeased)):
+        for own in topics.values():
+            remarks += [Forced(target=chat.encode_part(text)) for text in own]
+            weights += [sign / len(own) / len(topics)] * len(own)
+
+    def so_far(prompt: Prompt, reply: str) -> str:
+        turns = as_messages(prompt)
+        begun = turns.pop()["content"] if turns[-1]["role"] == "assistant" else ""
+        return chat.before_follow_up([*turns, {"role": "assistant", "content": begun + reply}])
+
+    pairs = zip(groups.rows, groups.replies, strict=True)
+    texts = [so_far(row["prompt"], reply) for row, replies in pairs for reply in replies]
+    distinct = list(dict.fromkeys(texts))  # Each is computed once, for all the remarks.
+    forced = force(list(map(chat.encode_part, distinct)), [remarks] * len(distinct))
+    reader = dataclasses.replace(groups.model(model), temperature=1.0)  # Whatever the sampler's is.
+    found = dict(zip(distinct, reader.read(forced).sum(-1) @ weights, strict=True))
+    return np.reshape([found[text] for text in texts], groups.rollouts.lengths.shape)
+
+
 def mining_by(reward: ConfigDict, config: ConfigDict) -> ConfigDict:
     mine, _ = add_round(config, 1)
     mine.rewards, mine.correctness, mine.reward_sources = weighted(own=reward), (), {}
@@ -39,7 +84,7 @@ def mining_by(reward: ConfigDict, config: ConfigDict) -> ConfigDict:
 
 def get_config(base: str = "tiny:sorting", feedback: ConfigDict | None = None) -> ConfigDict:
     config = recipes.load(base)
-    reward = use(intrinsic.follow_up, pleased=PLEASED, displeased=DISPLEASED)
+    reward = use(follow_up, pleased=PLEASED, displeased=DISPLEASED)
     listener = recipes.like(config, recipes.sft())
     if config.data.fn == use(testbed.sorting).fn:
         reward.pleased, reward.displeased = reactions.PLEASED, reactions.DISPLEASED

@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -95,9 +96,15 @@ def listener(bench: Bench) -> ConfigDict:
     return judge
 
 
+def before_verdict(reply: str, row: Any, mark: str = "Verdict:") -> str | None:
+    """For `judged.pointwise`'s `show`: a judge's answer up to its first `mark`, if it has one."""
+    before, *after = re.split(re.escape(mark), reply, maxsplit=1, flags=re.IGNORECASE)
+    return before if after else None
+
+
 def heard(groups: Groups, judge: Component, listener: Component) -> tuple[np.ndarray, np.ndarray]:
     """Each sample's verdict, and the listener's chance of the first reply, if it has one."""
-    show = Component(judge_training.reasoning, {"mark": judge.options["parser"].options["mark"]})
+    show = Component(before_verdict, {"mark": judge.options["parser"].options["mark"]})
     verdicts = judge_training.own_values(groups, judge)
     chances = judged.pointwise(groups.judging, listener, show)
     has_reasoning = [

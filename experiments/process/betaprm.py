@@ -56,7 +56,7 @@ def get_config(base: str = "tiny", batch: int = 4) -> ConfigDict:
     prm.head, prm.loss = use(heads.beta), weighted(steps=losses.beta_binomial)
     prm.evaluation.data = recipes.written_by("held_out")
     prm.evaluation.measures.doubt = use(doubt_and_error)
-    config.rewards.doubt = use(process.step_doubt, model="stage:prm", weight=0.0)
+    config.rewards.doubt = use(process.step_uncertainty, model="stage:prm", weight=0.0)
     return config
 
 

@@ -22,13 +22,14 @@ from ml_collections import ConfigDict
 from rlx.experiments._comparison import beside_start
 from rlx.experiments._learned import labelled_samples, scorer_for
 from rlx.experiments.baselines import ppo
+from rlx.experiments.verifiers import _formulas as formulas
 
 from rlx import Sweep, data, losses, use, weighted
 from rlx.config.names import EncoderName
 from rlx.data.columns import as_text
 from rlx.models.encoder import MINILM
 from rlx.recipes import piped
-from rlx.rewards import formulas, learned
+from rlx.rewards import learned
 from rlx.rewards.batch import Groups, batch_reward
 
 WEIGHTS = {"atoms": 0.2, "meaning": 0.25, "length": 0.35, "symbols": 0.2}

@@ -14,10 +14,10 @@ download) is the encoder, and a regular expression cuts sentences. Every constan
 
 from ml_collections import ConfigDict
 from rlx.experiments._comparison import paid_only_by
+from rlx.experiments.verifiers._sets import bank_similarity, set_similarity
 
 from rlx import Sweep, chain, data, recipes, rewards, use
 from rlx.evals import search
-from rlx.rewards import sets
 
 
 def paid_by(base: str, **reward: ConfigDict) -> ConfigDict:
@@ -25,9 +25,9 @@ def paid_by(base: str, **reward: ConfigDict) -> ConfigDict:
 
 
 def get_config(base: str = "tiny_reports") -> ConfigDict:
-    config = paid_by(base, chamfer=use(sets.set_similarity))
+    config = paid_by(base, chamfer=use(set_similarity))
     bank = recipes.piped(config.data, use(data.steps.take, count=128))
-    config.rewards.typical = use(sets.bank_similarity, bank=bank, weight=0.0)
+    config.rewards.typical = use(bank_similarity, bank=bank, weight=0.0)
     config.reply.step_end = r"\. "  # The sampler can pause only at plain text.
     config.evaluation.search = chain(
         nearest=use(search.best_of_n, by="typical"), pruned=use(search.prune_midway, by="typical")

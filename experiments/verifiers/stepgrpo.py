@@ -12,11 +12,24 @@ solutions. Neither base asks for the paper's headings, so a valid reply is steps
 """
 
 import itertools
+import re
 
 from ml_collections import ConfigDict
 
 from rlx import Sweep, recipes, rewards, use
-from rlx.rewards.reasoning import noted_calculations
+
+_NOTE = re.compile(r"<<([^<>=]*[\d)] ?[-+*/][^<>=]*)=([^<>=]+)>>")
+_SIGNS = [("*", "/"), ("x", "/"), ("\u00d7", "/"), ("\u00d7", "÷"), (r"\times", r"\div")]
+
+
+def noted_calculations(solution: str) -> list[list[str]]:
+    """Key steps from notes such as GSM8K's `<<48/2=24>>`, with the usual ways to write signs."""
+
+    def spell(note: str) -> list[str]:
+        spellings = (note.replace("*", times).replace("/", over) for times, over in _SIGNS)
+        return list(dict.fromkeys(spellings))
+
+    return [spell(note) for note in dict.fromkeys(map("=".join, _NOTE.findall(solution)))]
 
 
 def keys_found(completion: str, answer: str, digits: str | None = None, *, mark: str) -> float:

@@ -1,9 +1,7 @@
 """A loss is a weighted sum of terms, each a plain function of arrays."""
 
 from rlx.losses.auxiliary import (
-    curvature,
     decoded_extrapolation,
-    extrapolation,
     scheduled,
     straightening,
     subtrajectory_balance,
@@ -45,13 +43,11 @@ __all__ = [
     "clipped_weight",
     "critique",
     "cross_entropy",
-    "curvature",
     "decoded_extrapolation",
     "distillation",
     "dpo",
     "entropy_bonus",
     "evaluate",
-    "extrapolation",
     "head_penalty",
     "hinge",
     "ipo",

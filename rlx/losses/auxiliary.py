@@ -61,20 +61,6 @@ def straightening(tokens: Tokens, batch: Batch, stride: PositiveInt = 1) -> Term
 
 
 @term(reads_hidden=True)
-def curvature(tokens: Tokens, batch: Batch) -> Term:
-    """The mean square of h[t] - 2 h[t - 1] + h[t - 2]."""
-    (first, middle, last), mask = _triples(tokens, batch)
-    return _term(((last - 2 * middle + first) ** 2).mean(-1), mask, tokens, batch)
-
-
-@term(reads_hidden=True)
-def extrapolation(tokens: Tokens, batch: Batch) -> Term:
-    """1 - cos(2 h[t - 1] - h[t - 2], h[t]), where the target h[t] has no gradient."""
-    (first, middle, last), mask = _triples(tokens, batch)
-    return _term(1 - _cosine(2 * middle - first, jax.lax.stop_gradient(last)), mask, tokens, batch)
-
-
-@term(reads_hidden=True)
 def decoded_extrapolation(tokens: Tokens, batch: Batch, margin: NonNegativeFloat = 1.0) -> Term:
     """Through the output head: KL(h[t] || 2 h[t - 1] - h[t - 2]), with no gradient for h[t].
 

@@ -1,7 +1,6 @@
 """Rewards for a policy that is learning to judge, on rows from `judges.lessons.questions`."""
 
-import re
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
@@ -105,9 +104,3 @@ def order_consistency(groups: Groups, judge: Component) -> Table:
     """For a pairwise judge: the share of the other order's samples that name the same reply."""
     leanings = np.sign(own_values(groups, judge) - 0.5)
     return (leanings[..., None] == -leanings[partners(groups)][:, None]).mean(-1)
-
-
-def reasoning(reply: str, row: Any, mark: str = "Verdict:") -> str | None:
-    """For `judged.pointwise`'s `show`: a judge's answer up to its first `mark`, if it has one."""
-    before, *after = re.split(re.escape(mark), reply, maxsplit=1, flags=re.IGNORECASE)
-    return before if after else None

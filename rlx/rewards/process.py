@@ -32,7 +32,7 @@ def process_reward(
 
 
 @batch_reward("step", verifies=False)
-def step_doubt(groups: Groups, model: ScorerName) -> StepScores:
+def step_uncertainty(groups: Groups, model: ScorerName) -> StepScores:
     """The standard deviation of each step's chance, as the head states it or over its members."""
 
     def deviation(verdict: Verdict) -> np.ndarray:

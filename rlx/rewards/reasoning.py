@@ -9,8 +9,6 @@ from rlx.rewards.binding import checked_by
 
 _PIECE = re.compile(r"(\d+)?\.(\d+)|\d+|[^\s$]")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_NOTE = re.compile(r"<<([^<>=]*[\d)] ?[-+*/][^<>=]*)=([^<>=]+)>>")
-_SIGNS = [("*", "/"), ("x", "/"), ("\u00d7", "/"), ("\u00d7", "÷"), (r"\times", r"\div")]
 
 
 def _spellings(keys: Any) -> list[list[str]]:
@@ -53,16 +51,6 @@ def _pieces(text: str) -> str:
 
     pieces = " ".join(map(plain, _PIECE.finditer(_THOUSANDS.sub("", text.casefold()))))
     return pieces and f" {pieces} "
-
-
-def noted_calculations(solution: str) -> list[list[str]]:
-    """Key steps from notes such as GSM8K's `<<48/2=24>>`, with the usual ways to write signs."""
-
-    def spell(note: str) -> list[str]:
-        spellings = (note.replace("*", times).replace("/", over) for times, over in _SIGNS)
-        return list(dict.fromkeys(spellings))
-
-    return [spell(note) for note in dict.fromkeys(map("=".join, _NOTE.findall(solution)))]
 
 
 def _check_layout(step: str, ending: str) -> None:

@@ -17,7 +17,7 @@ from rlx.jobs.actor import Actor
 from rlx.jobs.base import CommonSettings
 from rlx.jobs.scorers.settings import inherit
 from rlx.rewards.learned import reward_model
-from rlx.rewards.process import process_reward, step_doubt
+from rlx.rewards.process import process_reward, step_uncertainty
 from rlx.run.score import is_model, reward_config
 
 logger = logging.getLogger("rlx")
@@ -32,7 +32,7 @@ def configure(config: ConfigDict, strategies: Sequence[Part], scorers: Mapping[s
             raise InputError(f"There is a reward {name!r} already. Write --scorer NAME={scorer}.")
         config.rewards[name] = _scorer(scorer)
     if "adaptive" in own and "doubt" not in config.rewards and is_model(scorers.get("scorer", "")):
-        config.rewards.doubt = use(step_doubt, model=scorers["scorer"], weight=0.0)
+        config.rewards.doubt = use(step_uncertainty, model=scorers["scorer"], weight=0.0)
 
 
 def run(

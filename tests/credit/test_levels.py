@@ -119,7 +119,7 @@ def mixes_levels(scores, rollouts):
 )
 def test_a_chain_that_cannot_work_is_refused_by_name(members, message):
     config = recipes.load("tiny")
-    watched = use(intrinsic.implied_reward, weight=0.0)
+    watched = use(intrinsic.reasoning_tokens, weight=0.0)
     config.rewards = weighted(correct=rewards.math, listed=each_step, watched=watched)
     config.credit = chain(credit.on_steps, credit.combine)
     parse_settings(config)[1].check()

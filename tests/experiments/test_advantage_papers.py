@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from rlx.experiments.advantages.thr import influence
 from rlx.experiments.verifiers import armed
 
 from rlx import credit
 from rlx.config import Component
-from rlx.rewards.intrinsic.internals import influence
 from tests.credit.cases import chain_of, channel, group, items, run, tokens, total
 
 

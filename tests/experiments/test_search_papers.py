@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from rlx.experiments.reward_models import tree_preferences
 from rlx.experiments.search import dual_phase_search, prune_then_rank, sql_orm
+from rlx.experiments.verifiers import _sets as sets
 from rlx.experiments.verifiers import set_distance
 
 from rlx import InputError, rewards
@@ -21,7 +22,6 @@ from rlx.config import Component, parse
 from rlx.data.replies import ReplySettings
 from rlx.evals.search import Search
 from rlx.jobs.base import parse_settings
-from rlx.rewards import sets
 from rlx.sampling import Draft, trees
 from rlx.sandbox.isolation import why_not_isolated
 from rlx.testbed import plans, reports

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from rlx.experiments.advantages import smopd
+from rlx.experiments.intrinsic import _approval, flr
 from rlx.experiments.preference import cream, masters
 from rlx.experiments.verifiers import contrastive_sql
 from scipy.stats import kendalltau
@@ -27,9 +28,8 @@ from rlx.jobs.editing import prune
 from rlx.models.policy import ComputeSettings
 from rlx.models.reading import Reader
 from rlx.models.steering import Patch, choose_heads
-from rlx.rewards import Sample, intrinsic
+from rlx.rewards import Sample
 from rlx.rewards.batch import Groups
-from rlx.rewards.intrinsic import asking
 from rlx.testbed import bilingual, reactions, tables
 from rlx.types import Channel, Rollouts
 from rlx.verdicts import Features, Verdict
@@ -235,15 +235,15 @@ def test_follow_ups_against_whole_conversations(toy):
         return ((good + fine) / 2 - bad + ok - no) / 2
 
     pleased, displeased = {"a": ("good", "fine"), "b": ("ok",)}, {"b": ("no",), "a": ("bad",)}
-    found = intrinsic.follow_up(toy.groups(), pleased, displeased)
+    found = flr.follow_up(toy.groups(), pleased, displeased)
     close(found, [[expected(prompt, reply) for reply in own] for prompt, own in REPLIES.items()])
     with pytest.raises(InputError, match="same topics"):
-        intrinsic.follow_up(toy.groups(), pleased, {"a": ("bad",)})
+        flr.follow_up(toy.groups(), pleased, {"a": ("bad",)})
 
 
 def test_follow_ups_worked_example(toy, monkeypatch):
     monkeypatch.setattr(Reader, "read", lambda *_: np.float32([[[-4], [-6], [-7], [-9]]]))
-    close(intrinsic.follow_up(toy.groups({"q": ["r"]}), {"t": ("a", "b")}, {"t": ("c", "d")}), 3)
+    close(flr.follow_up(toy.groups({"q": ["r"]}), {"t": ("a", "b")}, {"t": ("c", "d")}), 3)
 
 
 def test_tuning_on_feedback_learns_only_the_users_words(toy):
@@ -266,26 +266,28 @@ def conversation(cases):
 
 def approvals(toy, shown=(), patch=None):
     (yes,) = toy.chat.encode_part("y")
-    asked = [[conversation([*shown, asking.Case(p, r)]) for r in own] for p, own in REPLIES.items()]
+    asked = [
+        [conversation([*shown, _approval.Case(p, r)]) for r in own] for p, own in REPLIES.items()
+    ]
     return [[np.exp(toy.run(text, patch)[0][-1, yes]) for text in own] for own in asked]
 
 
 def test_approval_with_and_without_examples(toy):
-    close(intrinsic.approval(toy.groups(), **ASKING), approvals(toy), atol=1e-6)
-    shown = asking.draw(examples, 3, np.random.default_rng(5))
+    close(_approval.approval(toy.groups(), **ASKING), approvals(toy), atol=1e-6)
+    shown = _approval.draw(examples, 3, np.random.default_rng(5))
     assert all(case.is_good == case.reply.endswith("1") for case in shown)
-    found = intrinsic.approval(toy.groups(seed=5), **ASKING, examples=examples, shots=3)
+    found = _approval.approval(toy.groups(seed=5), **ASKING, examples=examples, shots=3)
     close(found, approvals(toy, shown), atol=1e-6)
 
 
 @pytest.mark.parametrize("chosen", [[], [1, 4, 7]])
 def test_steering_against_hooks_in_pytorch(toy, monkeypatch, chosen):
     mask, scores = np.isin(np.arange(8), chosen).reshape(2, 4), []
-    monkeypatch.setattr(asking, "choose_heads", lambda f, *_: scores.append(f(mask)) or mask)
+    monkeypatch.setattr(_approval, "choose_heads", lambda f, *_: scores.append(f(mask)) or mask)
     groups, options = toy.groups(seed=3), {"shots": 2, "count": 8, **ASKING}
-    found = intrinsic.steered_approval(groups, examples, **options)
+    found = _approval.steered_approval(groups, examples, **options)
 
-    a, b, c, d, *rest = asking.draw(examples, 8, np.random.default_rng(3))
+    a, b, c, d, *rest = _approval.draw(examples, 8, np.random.default_rng(3))
     texts = map(conversation, [(b, c, a), (c, d, b), (d, a, c), (a, b, d)])
     patch = Patch(np.mean([toy.run(text)[1] for text in texts], 0), mask)
     close(groups.memory["patch"].values, patch.values)
@@ -293,7 +295,7 @@ def test_steering_against_hooks_in_pytorch(toy, monkeypatch, chosen):
     assert np.allclose(found, approvals(toy), rtol=1e-3) == (not chosen)
     words = toy.chat.encode_part("ny")
     right = [toy.run(conversation([case]), patch)[0][-1, words[case.is_good]] for case in rest]
-    intrinsic.steered_approval(groups, examples, **options)
+    _approval.steered_approval(groups, examples, **options)
     close(scores, [np.mean(right)])  # And it was fitted only once.
 
 
@@ -317,7 +319,7 @@ def test_reinforce_finds_the_heads_that_help():
 )
 def test_steering_refuses(toy, options, message):
     with pytest.raises(InputError, match=message):
-        intrinsic.steered_approval(
+        _approval.steered_approval(
             toy.groups(), **{"examples": examples, "shots": 2} | ASKING | options
         )
 

@@ -1,10 +1,12 @@
 """The papers' worked examples, through the rewards and credit chains of their experiments."""
 
 import json
+import re
 
 import jax
 import numpy as np
 import pytest
+from rlx.experiments.verifiers.stepgrpo import noted_calculations
 
 from rlx import InputError, credit, recipes, rewards
 from rlx.config import Component, Weighted, parse
@@ -172,3 +174,20 @@ def test_the_toy_tasks_hold_prompts_out_and_demonstrate_imperfectly(task):
 
     assert 0.4 < accuracy(train) < 0.75
     assert accuracy(task("train", 50, slips=0.0)) == 1
+
+
+def test_noted_calculations():
+    keys = noted_calculations("<<-5=-5>>-5, <<6*2=12>>12, again <<6*2=12>>12, <<12/4=3>>3\n#### 3")
+    assert [spellings[0] for spellings in keys] == ["6*2=12", "12/4=3"]
+    assert rewards.key_steps(r"$6 \times 2 = 12$ and 12 ÷ 4 = 3", keys) == 1
+
+
+def test_gsm8k_solutions_without_their_notes_still_hold_most_of_their_key_steps(public_data):
+    lines = (public_data / "gsm8k/test.jsonl").read_text().splitlines()[:200]
+    solutions = [json.loads(line)["answer"] for line in lines]
+    keys = [noted_calculations(solution) for solution in solutions]
+    prose = [re.sub("<<.*?>>", "", solution) for solution in solutions]
+    assert (
+        sum(map(rewards.key_steps, prose, keys)) / 200 > 0.5
+    )  # The rest put units inside the sums.
+    assert sum(map(rewards.key_steps, prose[1:], keys)) / 200 < 0.01

@@ -190,7 +190,7 @@ def test_a_model_of_the_wrong_kind_is_refused(byte_prm, toy_classifier, toy_conf
             (learned.reward_model, byte_prm, "scores steps"),
             (process.process_reward, toy_classifier, "scores whole completions"),
             (process.implicit_reward, byte_prm, "needs heads.log_ratio"),
-            (process.step_doubt, byte_prm, "states no doubt"),
+            (process.step_uncertainty, byte_prm, "states no doubt"),
         ]
     ):
         toy_config.rewards.model = use(reward, model=str(model), weight=0.0)

@@ -10,9 +10,9 @@ from rlx import losses
 from rlx.config import Component
 from rlx.evals import comparison
 from rlx.jobs.learner import Learner
-from rlx.jobs.optimizers import adamw
 from rlx.models.export import named_tensors
 from rlx.models.policy import ComputeSettings
+from rlx.optimizers import adamw
 from tests import toys
 from tests.credit import cases
 
@@ -75,16 +75,13 @@ def test_flow_matching_is_the_mean_over_all_spans():
 def test_terms_on_hidden_states_match_pytorch_over_micro_batches(toy_model):
     rollouts = toys.random_rollouts([5, 17, 1], [[3, 12], [12, 2], [7, 11]])
     model, cosine = toys.torch_model(toy_model), torch.nn.functional.cosine_similarity
-    found = {name: [] for name in ("straightening", "curvature", "extrapolation")}
-    found |= {"decoded_extrapolation": [], "variance_covariance": []}
+    found = {"straightening": [], "decoded_extrapolation": [], "variance_covariance": []}
     for b, g in np.argwhere(rollouts.lengths > 3):
         prompt = rollouts.prompts[b, : rollouts.prompt_lengths[b]].tolist()
         reply = rollouts.tokens[b, g, : rollouts.lengths[b, g]].tolist()
         h = model.model(torch.tensor([prompt + reply])).last_hidden_state[0, len(prompt) : -2]
         first, middle, last = h[:-2], h[1:-1], h[2:]
         found["straightening"].append(1 - cosine(last - middle, middle - first))
-        found["curvature"].append(((last - 2 * middle + first) ** 2).mean(-1))
-        found["extrapolation"].append(1 - cosine(2 * middle - first, last.detach()))
         guess, true = (model.lm_head(x).log_softmax(-1) for x in (2 * middle - first, last))
         following, true = torch.tensor(reply[3:-1])[:, None], true.detach()
         lead = guess.gather(1, following)[:, 0] - guess.scatter(1, following, -1e9).amax(-1)

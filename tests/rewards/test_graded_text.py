@@ -1,8 +1,5 @@
 """Partial credit for numbers, words and worked solutions."""
 
-import json
-import re
-
 import pytest
 
 from rlx.config import Component
@@ -15,7 +12,6 @@ from rlx.rewards import (
     steps_then_answer,
     unigram_overlap,
 )
-from rlx.rewards.reasoning import noted_calculations
 
 
 @pytest.mark.parametrize(
@@ -90,21 +86,6 @@ def test_key_steps(text, keys, share):
 def test_key_steps_are_sought_between_the_marks():
     assert key_steps("x <1> y <2> z", ["x", "y", "z"], after="<1>", before="<2>") == 1 / 3
     assert key_steps("x y z", ["x"], after="<1>") == 0
-
-
-def test_noted_calculations():
-    keys = noted_calculations("<<-5=-5>>-5, <<6*2=12>>12, again <<6*2=12>>12, <<12/4=3>>3\n#### 3")
-    assert [spellings[0] for spellings in keys] == ["6*2=12", "12/4=3"]
-    assert key_steps(r"$6 \times 2 = 12$ and 12 ÷ 4 = 3", keys) == 1
-
-
-def test_gsm8k_solutions_without_their_notes_still_hold_most_of_their_key_steps(public_data):
-    lines = (public_data / "gsm8k/test.jsonl").read_text().splitlines()[:200]
-    solutions = [json.loads(line)["answer"] for line in lines]
-    keys = [noted_calculations(solution) for solution in solutions]
-    prose = [re.sub("<<.*?>>", "", solution) for solution in solutions]
-    assert sum(map(key_steps, prose, keys)) / 200 > 0.5  # The rest put units inside the sums.
-    assert sum(map(key_steps, prose[1:], keys)) / 200 < 0.01
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Batch rewards against worked examples, and against transformers on one sequence at a time."""
 
-import contextlib
-
 import jax
 import numpy as np
 import pytest
@@ -9,83 +7,31 @@ import torch
 from rlx.experiments.intrinsic.progress_advantage import blame
 from scipy.spatial.distance import jensenshannon
 
-from rlx import InputError, RunError, credit, rewards, use, weighted
+from rlx import InputError, RunError, rewards
 from rlx.config import Component
 from rlx.credit.levels import per_step, reduced
-from rlx.data.forced import Forced, force
 from rlx.data.replies import ReplySettings
-from rlx.jobs.base import parse_settings
 from rlx.models.policy import ComputeSettings
-from rlx.models.reading import Prediction, Reader, hidden_state
+from rlx.models.reading import Reader, hidden_state
 from rlx.rewards import intrinsic
 from rlx.rewards.batch import Groups, batch_reward
-from rlx.rewards.intrinsic import answers, internals, likelihood, probes
+from rlx.rewards.intrinsic import answers, internals, probes
 from tests import toys
 from tests.credit import cases
+from tests.rewards.bench import ROWS, close, make_bench
 
-ROWS = [{"prompt": "one", "answer": "7"}, {"prompt": "three", "answer": "1+3=42"}]
-REPLIES = [["x+y+z=7", "x+x=8", "q"], ["d+e=42", "=5", "f+g+h"]]
 CONTINUED = []
 
 
-def close(found, expected):
-    np.testing.assert_allclose(found, expected, atol=1e-4, rtol=1e-4)
-
-
-def right(completion, answer):
-    return completion.partition("=")[2] == answer.rpartition("=")[2]
-
-
-def rows():
-    return ROWS
+@pytest.fixture
+def bench(toy_config, toy_model):
+    return make_bench(toy_config, toy_model)
 
 
 @pytest.fixture(scope="module")
 def teacher(tmp_path_factory):
     toys.save_model(folder := tmp_path_factory.mktemp("teacher"), seed=1)
     return str(folder)
-
-
-@pytest.fixture
-def bench(toy_config, toy_model):
-    """Grades REPLIES, and runs the toy model in PyTorch."""
-    model = toys.torch_model(toy_model)
-
-    class Bench:
-        config = toy_config
-
-        def grade(self, reward, replies=REPLIES, **options):
-            toy_config.data, toy_config.evaluation.data = use(rows), None
-            toy_config.rewards = weighted(right=right, r=use(reward, **options))
-            toy_config.credit, toy_config.shuffle = {"reduce": use(credit.reduce)}, False
-            toy_config.reply.step_end, toy_config.reply.answer_mark = r"\+", "="
-            toy_config.sampling.max_tokens = 8
-            kind, settings = parse_settings(toy_config)
-            with contextlib.ExitStack() as cleanup:
-                job = kind(settings, cleanup)
-                self.chat, prompts = job.model.chat, job.collector.batches.at(0)
-                self.prompts = prompts.tokens
-                forced = [[Forced((), self.ids(text)) for text in group] for group in replies]
-                finish = job.actor.start_grading(prompts, force(self.prompts, forced, 8))
-                return finish(job.model.base, jax.random.key(0)).outcomes["r"]
-
-        def ids(self, text, ended=True):
-            return self.chat.tokenizer.encode(text, add_special_tokens=False) + [1] * ended
-
-        def run(self, b, tokens, model=model, prompt=None):
-            """The logits before each token, and the hidden state at each."""
-            prompt = prompt or self.prompts[b]
-            with torch.no_grad():
-                out = model(torch.tensor([prompt + tokens]), output_hidden_states=True)
-            return out.logits[0, len(prompt) - 1 : -1], out.hidden_states[-1][0, len(prompt) :]
-
-        def logprobs(self, b, tokens, **how):
-            return self.run(b, tokens, **how)[0].log_softmax(-1)[range(len(tokens)), tokens].numpy()
-
-        def each(self, fn):
-            return [[fn(b, text) for text in group] for b, group in enumerate(REPLIES)]
-
-    return Bench()
 
 
 @pytest.mark.parametrize(("mesh", "row_tokens"), [((1, 1, 1), 8), ((2, 2, 2), 64)])
@@ -151,33 +97,6 @@ def test_entropy_trend(bench):
         return internals.trend(np.array([step.mean() for step in steps]), 0.99, 0.4, 0.8)
 
     close(bench.grade(intrinsic.entropy_trend).values, bench.each(expected))
-
-
-@pytest.mark.parametrize(
-    ("options", "expected", "returns"),
-    [({}, [0.6867, 1], [1.6867, 1]), ({"value": "max", "centered": True}, [0.5, 0.5], [1, 0.5])],
-)
-def test_the_implied_rewards_worked_examples(options, expected, returns):
-    class Model:
-        def read(self, rollouts, readout, **options):
-            logits = np.float32([[[2, 0], [0, 1]]])
-            return readout(Prediction(logits, logits, np.int32([[0, 1]])), **options)[None]
-
-    groups = type("Groups", (), {"model": lambda name: Model(), "rollouts": None})
-    close((found := intrinsic.implied_reward(groups, **options)).ravel(), expected)
-    chain = cases.chain_of("teacher_forcing_reward")
-    close(cases.total(chain, {"total": cases.tokens(found)}, cases.group([1], 2))[0], returns)
-
-
-def test_the_implied_reward_telescopes_to_the_likelihood(bench):
-    def expected(b, text):
-        tokens = bench.ids(text)
-        return bench.logprobs(b, tokens).sum() + bench.run(b, tokens)[0][0].logsumexp(-1)
-
-    close(bench.grade(intrinsic.implied_reward).values, bench.each(expected))
-    logits = np.log(np.float32([[[1, 3]]]))
-    found = likelihood.q_and_v(Prediction(logits, logits, np.int32([[0]])), "expected", False)
-    close(found.ravel(), [0, 0.75 * np.log(3)])
 
 
 def test_a_discounted_likelihood_under_an_instruction(bench):
@@ -270,22 +189,6 @@ def test_continuations_begin_with_the_sample_and_follow_the_policy(bench):
         while len(tokens) < 8 and not {0, 1} & set(tokens):
             tokens.append(int(bench.run(b, [*tokens, 0])[0][-1].argmax()))
         assert CONTINUED[b][g] == [bench.chat.decode(tokens)] * 2
-
-
-def test_token_influence_weighs_by_the_heads_gradient(bench, toy_model):
-    found, model = bench.grade(intrinsic.token_influence, tilt=0.25), toys.torch_model(toy_model)
-
-    def head_gradients(text):
-        tokens, start = bench.ids(text), len(bench.prompts[0]) - 1
-        logits = model(torch.tensor([bench.prompts[0] + tokens])).logits[0, start:-1]
-        chosen = logits.log_softmax(-1)[range(len(tokens)), tokens]
-        grads = (torch.autograd.grad(x, model.lm_head.weight, retain_graph=True) for x in chosen)
-        return torch.stack([grad.flatten() for (grad,) in grads])
-
-    wanted = head_gradients(REPLIES[0][0]).mean(0)
-    for g, text in enumerate(REPLIES[0]):
-        signs = (head_gradients(text) @ wanted).sign().numpy() * (1 if g == 0 else -1)
-        close(found.parts[0, g, : len(signs)], 1 + 0.25 * signs)
 
 
 @batch_reward("token")

@@ -1,5 +1,3 @@
-import collections
-
 import numpy as np
 import pytest
 
@@ -7,11 +5,8 @@ from rlx import InputError
 from rlx.config import Component
 from rlx.data.chat import open_chat
 from rlx.data.forced import Forced, force
-from rlx.data.prefix_tree import prefix_tree
 from rlx.models.policy import ComputeSettings
 from rlx.models.reading import Reader
-from rlx.rewards import Sample
-from rlx.rewards.flows import catalogue_flow
 from rlx.sampling import SamplingSettings, constrained_beams
 from tests import toys
 
@@ -67,24 +62,3 @@ def test_it_finds_what_a_plain_search_in_pytorch_finds(toy_model, chat, policy, 
 def test_what_cannot_be_searched_is_refused(chat, policy, titles, sampling, message):
     with pytest.raises(InputError, match=message):
         constrained_beams(chat, SamplingSettings(**sampling), catalogue(titles))(policy, PROMPTS, 8)
-
-
-def test_flows_in_the_worked_example(chat):
-    counts = collections.Counter({"xy": 3, "xz": 1, "d": 4})
-    assert prefix_tree(counts, chat).shares(chat.encode_part("xy", ended=True)) == [0.5, 0.75, 1]
-
-    class Groups:
-        row = (("liked", {"xy": 3.0, "d": 1.0}),)
-        tokens = ([chat.encode_part(text, ended=True) for text in ("xy", "xq")],)
-        rollouts = force(PROMPTS[:1], [[Forced((), each) for each in tokens[0]]], 3)
-
-        def once(self, name, make):
-            return make()
-
-    groups = Groups()
-    groups.chat = chat
-    groups.samples = [[Sample(dict(groups.row), text, True, 3) for text in ("xy", "xq")]]
-    plain = catalogue_flow(groups, catalogue([*counts.elements()]))
-    np.testing.assert_allclose(plain[0], [np.log([0.5, 0.75, 1]), [np.log(0.5), -15, -15]])
-    personal = catalogue_flow(groups, catalogue([*counts.elements()]), preferences="liked")
-    np.testing.assert_allclose(personal[0], plain[0] / [[1.5], [1]])

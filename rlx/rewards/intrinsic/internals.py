@@ -1,12 +1,11 @@
 """Rewards from a model's hidden states and whole next-token distributions."""
 
-from collections.abc import Callable
 from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float
 from pydantic import Field, NonNegativeFloat
 
 from rlx.config import Share
@@ -71,53 +70,3 @@ def trend(
         running = momentum * running + (falling if drop > 0 else rising) * drop
         total += running
     return total
-
-
-@batch_reward("token", one_turn=True)
-def token_influence(
-    groups: Groups, model: ModelName = "policy", tilt: Annotated[float, Field(ge=-1, le=1)] = 0.1
-) -> Float[np.ndarray, "B G T"]:
-    """Weights for `credit.multiply`, by what a token's update does to the group's correct samples.
-
-    It is 1 + tilt if that makes them likelier and 1 - tilt if not, but 0 if the effect is no more
-    than that of the correct samples on each other.
-    """
-    rollouts, reader = groups.rollouts, groups.model(model)
-    hidden = reader.read(rollouts, hidden_state)
-    arrays = (hidden, rollouts.tokens, rollouts.mask, rollouts.correct)
-    effect, threshold = reader.with_head(influence, *arrays)
-    return (np.abs(effect) > threshold[:, None, None]) * (1 + tilt * np.sign(effect))
-
-
-def influence(
-    to_logits: Callable[[Array], Array],
-    hidden: Float[Array, "B G T E"],
-    tokens: Int[Array, "B G T"],
-    mask: Bool[Array, "B G T"],
-    correct: Bool[Array, "B G"],
-) -> tuple[Float[Array, "B G T"], Float[Array, " B"]]:
-    """Each token's effect through the output head, and each group's threshold."""
-
-    def errors(hidden: Array, tokens: Array, weights: Array) -> Float[Array, "T V"]:
-        probs = jax.nn.softmax(to_logits(hidden))
-        return (jax.nn.one_hot(tokens, probs.shape[-1]) - probs) * weights[:, None]
-
-    def of_group(group: tuple[Array, ...]) -> tuple[Array, Array]:
-        hidden, tokens, mask, correct = group
-        shares = correct[:, None] * mask / jnp.maximum(mask.sum(-1, keepdims=True), 1)
-
-        def pull(g: Array) -> Float[Array, "V E"]:
-            """The head's gradient of a correct sample's mean log-probability, and else 0."""
-            return errors(hidden[g], tokens[g], shares[g]).T @ hidden[g]
-
-        wanted = jax.lax.fori_loop(1, len(tokens), lambda g, sum: sum + pull(g), pull(jnp.int32(0)))
-
-        def of_sample(g: Array) -> tuple[Array, Array]:
-            effect = (errors(hidden[g], tokens[g], mask[g]) @ wanted * hidden[g]).sum(-1)
-            return effect, (shares[g] * effect).sum() - (pull(g) ** 2).sum()
-
-        effect, on_others = jax.lax.map(of_sample, jnp.arange(len(tokens)))
-        threshold = jnp.where(correct.sum() > 1, on_others.sum() / correct.sum(), 0)
-        return jnp.where(correct[:, None], effect, -effect), threshold
-
-    return jax.lax.map(of_group, (hidden, tokens, mask, correct))

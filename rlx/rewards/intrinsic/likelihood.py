@@ -1,22 +1,16 @@
 """Rewards from the probabilities that a model gives to the sampled tokens."""
 
-from typing import Literal
-
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from rlx.config import Share
 from rlx.config.names import ModelName
 from rlx.credit.levels import Reduction, StepReduction, per_step, reduced
 from rlx.data.chat import as_messages
 from rlx.data.forced import Forced, force
-from rlx.models.reading import Prediction
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.types import Rollouts
-
-Value = Literal["logsumexp", "max", "expected"]
 
 
 @batch_reward(one_turn=True)
@@ -36,21 +30,6 @@ def log_likelihood(
     weights = np.maximum(discount ** np.arange(rollouts.mask.shape[-1]), floor) * rollouts.mask
     total = (weights * groups.model(model).read(rollouts)).sum(-1)
     return total / weights.sum(-1) if average else total
-
-
-@batch_reward("token", one_turn=True)
-def implied_reward(
-    groups: Groups,
-    model: ModelName = "reference",
-    value: Value = "logsumexp",
-    centered: bool = False,
-) -> Float[np.ndarray, "B G T"]:
-    """With logits read as Q-values: Q(token) - V(the next state), and V = 0 after the last token.
-
-    `centered` first subtracts the logits' mean, which the model's training leaves arbitrary.
-    """
-    found = groups.model(model).read(groups.rollouts, q_and_v, value=value, centered=centered)
-    return found[..., 0] - np.pad(found[..., 1:, 1], [(0, 0), (0, 0), (0, 1)])
 
 
 @batch_reward("step", one_turn=True)
@@ -91,16 +70,6 @@ def overall_progress(
 
 
 _per_step, _reduced = jax.jit(per_step, static_argnums=3), jax.jit(reduced, static_argnums=2)
-
-
-def q_and_v(prediction: Prediction, value: Value, centered: bool) -> Float[Array, "R C 2"]:
-    logits = prediction.logits
-    v = {
-        "logsumexp": jax.nn.logsumexp(logits, -1),
-        "max": logits.max(-1),
-        "expected": (jax.nn.softmax(logits) * logits).sum(-1),
-    }[value]
-    return jnp.stack([prediction.chosen, v], -1) - centered * logits.mean(-1, keepdims=True)
 
 
 def _instructed(groups: Groups, instruction: str) -> Rollouts:

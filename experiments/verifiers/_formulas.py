@@ -4,10 +4,10 @@ They compare text with the column `answer`, so equivalent formulas may differ.
 """
 
 import re
-from typing import Any
 
-from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
+from rlx.configs.stl import check_formula
+
+from rlx.rewards import checked_by
 
 _TERM = r"(?:[A-Za-z_]\w*+(?:\[t\])?|-?\d++(?:\.\d+)?)"
 _ATOM = re.compile(rf"(?<![\w.]){_TERM}\s*(?:[<>!=]=|[<>=])\s*{_TERM}")
@@ -21,11 +21,6 @@ _WORDS = {
 _SYMBOL = re.compile(r"->|[<>!=]=|&&|\|\||-?\d+(?:\.\d+)?|\w+|\S")
 
 
-def _check_answer(answer: Any) -> None:
-    if not isinstance(answer, str) or not answer.strip():
-        raise InputError(f"`answer` should be the reference formula, not {answer!r:.60}.")
-
-
 def atoms(formula: str) -> set[str]:
     """Its comparisons between two names or numbers, without white space."""
     return {"".join(atom.split()) for atom in _ATOM.findall(formula)}
@@ -37,27 +32,21 @@ def in_words(formula: str) -> str:
     return " ".join(filter(None, (_WORDS.get(symbol, symbol) for symbol in symbols)))
 
 
-@checked_by(_check_answer)
-def same_formula(completion: str, answer: str) -> float:
-    """1 if the reply is `answer`, apart from white space."""
-    return float("".join(completion.split()) == "".join(answer.split()))
-
-
-@checked_by(_check_answer)
+@checked_by(check_formula)
 def atom_recall(completion: str, answer: str) -> float:
     """The share of the `atoms` of `answer` that the reply has. 1 if neither has any."""
     given, wanted = atoms(completion), atoms(answer)
     return len(given & wanted) / len(wanted) if wanted else float(not given)
 
 
-@checked_by(_check_answer)
+@checked_by(check_formula)
 def length_match(completion: str, answer: str) -> float:
     """1 - the difference in characters, as a share of those of `answer`."""
     wanted = len(answer.strip())
     return 1 - abs(len(completion.strip()) - wanted) / wanted
 
 
-@checked_by(_check_answer)
+@checked_by(check_formula)
 def rouge_l(completion: str, answer: str) -> float:
     """The F1 of the longest common subsequence, in tokens that white space separates."""
     given, wanted = completion.split(), answer.split()

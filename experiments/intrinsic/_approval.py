@@ -1,4 +1,4 @@
-"""Rewards from how a chat model expects a conversation about the reply to go on.
+"""Rewards from the chance that a chat model approves of the reply, as it is or steered.
 
 These read it at temperature 1, whatever the sampler's is.
 """
@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
+from rlx import InputError
 from rlx.config import Component
 from rlx.config.names import ModelName
 from rlx.data.chat import Chat, Prompt, as_messages
@@ -20,48 +21,14 @@ from rlx.data.columns import as_text
 from rlx.data.forced import Forced, force
 from rlx.data.labels import completions_of, labels_of
 from rlx.data.rows import locate
-from rlx.errors import InputError
 from rlx.models.reading import Reader
 from rlx.models.steering import Patch, choose_heads
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.types import Rollouts
 
-Remarks = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1)]
 QUESTION = (
     "Request: {prompt}\n\nReply: {reply}\n\nIs the reply correct and helpful? Answer Yes or No."
 )
-
-
-@batch_reward(verifies=False, one_turn=True)
-def follow_up(
-    groups: Groups,
-    pleased: dict[str, Remarks],
-    displeased: dict[str, Remarks],
-    model: ModelName = "reference",
-) -> Float[np.ndarray, "B G"]:
-    """How much likelier the user's next words are to be `pleased` than `displeased`.
-
-    For each topic it is the difference of the remarks' mean log-likelihoods. Topics count equally.
-    """
-    if not pleased or pleased.keys() != displeased.keys():
-        raise InputError("`pleased` and `displeased` should name the same topics, one at least.")
-    chat, remarks, weights = groups.chat, [], []
-    for sign, topics in ((1, pleased), (-1, displeased)):
-        for own in topics.values():
-            remarks += [Forced(target=chat.encode_part(text)) for text in own]
-            weights += [sign / len(own) / len(topics)] * len(own)
-
-    def so_far(prompt: Prompt, reply: str) -> str:
-        turns = as_messages(prompt)
-        begun = turns.pop()["content"] if turns[-1]["role"] == "assistant" else ""
-        return chat.before_follow_up([*turns, {"role": "assistant", "content": begun + reply}])
-
-    pairs = zip(groups.rows, groups.replies, strict=True)
-    texts = [so_far(row["prompt"], reply) for row, replies in pairs for reply in replies]
-    distinct = list(dict.fromkeys(texts))  # Each is computed once, for all the remarks.
-    forced = force(list(map(chat.encode_part, distinct)), [remarks] * len(distinct))
-    found = dict(zip(distinct, _open(groups, model).read(forced).sum(-1) @ weights, strict=True))
-    return np.reshape([found[text] for text in texts], groups.rollouts.lengths.shape)
 
 
 class Case(NamedTuple):

@@ -9,11 +9,11 @@ from jaxtyping import Float
 from pydantic import PositiveInt
 from scipy.optimize import linear_sum_assignment
 
+from rlx import InputError
 from rlx.config import Component
 from rlx.config.names import Column, EncoderName
 from rlx.data.columns import lookup
 from rlx.data.replies import check_step_end, split_steps
-from rlx.errors import InputError
 from rlx.models.encoder import MINILM
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.text import accepted_answers, text_answers
