@@ -27,10 +27,10 @@ from rlx import heap, losses, sharding
 from rlx.config import Component
 from rlx.data.chat import Chat
 from rlx.jobs.learner import Learner
-from rlx.jobs.optimizers import adamw
 from rlx.meter import Meter
 from rlx.models import flops, policy
 from rlx.models.sources import open_model
+from rlx.optimizers import adamw
 from rlx.run import runtime
 from rlx.sampling import Sampler, SamplingSettings
 from rlx.sampling.stops import AT_EOS

@@ -4,9 +4,8 @@ import copy
 
 from ml_collections import ConfigDict
 
-from rlx import chain, data, recipes, use, weighted
+from rlx import chain, data, optimizers, recipes, use, weighted
 from rlx.evals import scorers
-from rlx.jobs import optimizers
 from rlx.rewards import learned
 from rlx.testbed.tastes import glaring_pairs
 

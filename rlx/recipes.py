@@ -17,6 +17,26 @@ from rlx.config.references import describe
 from rlx.errors import InputError, suggest
 from rlx.sweeps import Sweep
 
+__all__ = [
+    "assessment",
+    "critic",
+    "editing",
+    "labelling",
+    "like",
+    "load",
+    "load_sweep",
+    "online",
+    "piped",
+    "preference",
+    "process_reward_model",
+    "rejection_sampling",
+    "reward_model",
+    "rl",
+    "sft",
+    "step_labelling",
+    "written_by",
+]
+
 T = TypeVar("T")
 
 
@@ -102,13 +122,12 @@ def like(source: ConfigDict, job: ConfigDict, *keys: str) -> ConfigDict:
 
 def piped(source: ConfigDict, *steps: Part, **named: Part) -> ConfigDict:
     """A data source: the rows of a copy of `source`, after the data `steps`."""
-    pipeline = resolve("rlx.data:pipeline")
-    return use(pipeline, source=copy.deepcopy(source), steps=chain(*steps, **named))
+    return use("rlx.data:pipeline", source=copy.deepcopy(source), steps=chain(*steps, **named))
 
 
 def written_by(stage: str) -> ConfigDict:
     """A data source: the rows that a stage has sampled or labelled."""
-    return use(resolve("rlx.data.loading:load"), path=f"stage:{stage}/data/*.jsonl")
+    return use("rlx.data:load", path=f"stage:{stage}/data/*.jsonl")
 
 
 def online(model: str) -> ConfigDict:

@@ -11,6 +11,8 @@ from ml_collections import ConfigDict
 
 from rlx.errors import InputError
 
+__all__ = ["log_uniform", "uniform"]
+
 
 @dataclasses.dataclass(frozen=True)
 class Range:
@@ -38,10 +40,12 @@ class Range:
 
 
 def uniform(low: float, high: float) -> Range:
+    """A space for `Sweep.random`, in which all numbers between the ends are equally likely."""
     return Range(low, high)
 
 
 def log_uniform(low: float, high: float) -> Range:
+    """A space for `Sweep.random`, in which all orders of magnitude are equally likely."""
     return Range(low, high, log=True)
 
 

@@ -16,6 +16,8 @@ from jaxtyping import Array, Bool, Float, Int
 from rlx.config import Component
 from rlx.errors import InputError
 
+__all__ = ["Channel", "End", "Rollouts", "Scores", "Variables", "weighted_sum"]
+
 Variables = dict[str, Any]
 """Flax collections: `params` holds a model's weights and `lora` its adapters."""
 
@@ -58,9 +60,7 @@ class Rollouts(struct.PyTreeNode):
     # If a group is the leaves of a tree: how many first tokens each has from the one before it.
     inherited: Int[Array, "B G"] | None = None
     # Only in episodes, whose steps are turns. Each is the same for all the tokens of a turn.
-    contexts: Int[Array, "B G T"] | None = (
-        None  # 0 follows the prompt. Later ones see nothing else.
-    )
+    contexts: Int[Array, "B G T"] | None = None  # 0 follows the prompt; later ones stand alone.
     roles: Int[Array, "B G T"] | None = None
     states: Int[Array, "B G T"] | None = None  # Equal where a group's turns face the same choice.
 

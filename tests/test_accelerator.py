@@ -16,10 +16,10 @@ from rlx import losses, recipes
 from rlx.config import Component
 from rlx.data.chat import Chat
 from rlx.jobs.learner import Learner
-from rlx.jobs.optimizers import adamw
 from rlx.models.export import named_tensors
 from rlx.models.fused_attention import fused_attention
 from rlx.models.policy import ComputeSettings
+from rlx.optimizers import adamw
 from rlx.sampling import Sampler, SamplingSettings
 from rlx.types import Channel
 from tests import toys

@@ -36,10 +36,10 @@ from rlx.jobs import base, descent, rl
 from rlx.jobs.base import Purpose, Report, key_for
 from rlx.jobs.collect import draw
 from rlx.jobs.descent import Descent, Gradient, Trained
-from rlx.jobs.optimizers import adamw
 from rlx.jobs.rl_settings import RLSettings
 from rlx.models.layers import Blueprint
 from rlx.models.sources import as_run, open_run
+from rlx.optimizers import adamw
 from rlx.types import Variables
 
 

@@ -11,6 +11,7 @@ from rlx.config.references import reference, resolve
 from rlx.errors import InputError, suggest
 
 Part: TypeAlias = ConfigDict | Callable[..., Any] | str
+"""A function, its name as `module:name`, or `use(function, ...)`."""
 
 
 @dataclasses.dataclass(frozen=True)

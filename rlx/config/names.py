@@ -19,9 +19,11 @@ ScorerName = Annotated[str, "scorer"]
 JudgeName = Annotated[str, "judge"]
 """`policy`, `reference`, any language model, or `MODEL@URL` for an OpenAI-compatible server."""
 EncoderName = Annotated[str, "encoder"]
+"""A sentence encoder: a hub id, or its folder."""
 RewardName = Annotated[str, "reward"]
 """A member of `config.rewards`."""
 Column = Annotated[str, "column"]
+"""A column in which every row must have a value."""
 Word = Annotated[str, "word"]
 """Text that is a single token, whose logit a head reads."""
 

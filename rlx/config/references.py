@@ -55,7 +55,18 @@ def reference(fn: Callable[..., Any]) -> str:
             f"{fn!r} has no name that a run could store. Define it with `def` at the top level "
             "of a file, and pass its settings as keyword arguments of `use`."
         )
-    return f"{sys.modules[module].__file__ if module.startswith(_FILE_MODULE) else module}:{name}"
+    if module.startswith(_FILE_MODULE):
+        return f"{sys.modules[module].__file__}:{name}"
+    return f"{_public_home(module, name, fn)}:{name}"
+
+
+def _public_home(module: str, name: str, fn: Callable[..., Any]) -> str:
+    """The package of rlx that exports `fn`, so that stored runs outlive a move of its file."""
+    parts = module.split(".") if module.startswith("rlx.") else []
+    for package in (sys.modules[".".join(parts[:end])] for end in range(2, len(parts))):
+        if name in getattr(package, "__all__", ()) and getattr(package, name) is fn:
+            return package.__name__
+    return module
 
 
 def resolve(text: str) -> Callable[..., Any]:

@@ -1,19 +1,19 @@
-"""From a config to frozen dataclasses and back. The annotations are the schema."""
+"""From a config to frozen dataclasses. The annotations are the schema."""
 
 import dataclasses
 import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
 import pydantic
 from ml_collections import ConfigDict
 
-from rlx.config.components import Component, check_options, defaults, parameters, section, use
+from rlx.config.components import Component, check_options, defaults, parameters, use
 from rlx.config.overrides import Typed
-from rlx.config.references import reference, resolve
+from rlx.config.references import resolve
 from rlx.errors import InputError, suggest
 
 T = TypeVar("T")
@@ -22,6 +22,7 @@ Weighted = Annotated[Component, "weighted"]
 """A member of a `weighted` sum."""
 
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+"""A number from 0 to 1."""
 
 
 def parse(kind: type[T], config: Any, key: str = "config") -> T:
@@ -163,43 +164,3 @@ def _is_configurable(kind: Any) -> bool:
     return origin is typing.Literal or (
         origin is not Callable and all(map(_is_configurable, arguments))
     )
-
-
-def dump(settings: Any) -> Any:
-    """Parsed settings as JSON values, which `parse` reads back."""
-    if isinstance(settings, Component):
-        weight = {} if settings.weight is None else {"weight": settings.weight}
-        options = {**defaults(settings.fn), **settings.options}
-        return {"fn": reference(settings.fn), **dump(options), **weight}
-    if dataclasses.is_dataclass(settings):
-        return {f.name: dump(getattr(settings, f.name)) for f in dataclasses.fields(settings)}
-    if isinstance(settings, Mapping):
-        return {name: dump(value) for name, value in settings.items()}
-    if isinstance(settings, tuple | list):
-        return [dump(value) for value in settings]
-    return settings
-
-
-def as_config(settings: Any) -> ConfigDict:
-    """Settings in their editable form."""
-    return section(dump(settings))
-
-
-def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """The dotted keys at which two dumped configs differ, with both values."""
-    before, after = dict(_flatten(old, "")), dict(_flatten(new, ""))
-    return {
-        key: (before.get(key), after.get(key))
-        for key in {**before, **after}
-        if before.get(key) != after.get(key)
-    }
-
-
-def _flatten(node: Any, key: str) -> Iterator[tuple[str, Any]]:
-    if not isinstance(node, Mapping):
-        yield key, node
-        return
-    if node and all(isinstance(member, Mapping) and "fn" in member for member in node.values()):
-        yield key, list(node)  # The order of a chain matters.
-    for name, value in node.items():
-        yield from _flatten(value, f"{key}.{name}" if key else name)

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from rlx import compiling, heap
 from rlx.config import Component
 from rlx.errors import InputError
-from rlx.jobs.optimizers import scaled
+from rlx.optimizers import scaled
 from rlx.rewards.rollouts import mean
 from rlx.sharding import Layout, shardings_of
 from rlx.types import Variables

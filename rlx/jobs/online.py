@@ -15,13 +15,13 @@ from rlx.data.rows import Row
 from rlx.errors import InputError
 from rlx.jobs.actor_settings import ActorSettings
 from rlx.jobs.descent import Trained
-from rlx.jobs.optimizers import adamw
 from rlx.jobs.scorers.learner import ScorerLearner, check_loss, check_steps, encode
 from rlx.jobs.scorers.scorer import Scorer
 from rlx.jobs.scorers.settings import BackboneSettings, ScorerSettings, inherit
 from rlx.jobs.scorers.trained import TrainedScorer
 from rlx.losses.terms import active
 from rlx.models.layers import LoRA
+from rlx.optimizers import adamw
 from rlx.rewards.learned import against_rewrites, by_correctness
 from rlx.rewards.process import with_outcomes
 

@@ -7,10 +7,10 @@ from rlx import losses
 from rlx.config import Component, Weighted
 from rlx.errors import InputError
 from rlx.jobs import base
-from rlx.jobs.optimizers import adamw
 from rlx.jobs.reward_model import RewardModel, RewardModelSettings
 from rlx.losses.terms import active
 from rlx.models import heads
+from rlx.optimizers import adamw
 from rlx.verdicts import read_by
 
 

@@ -20,12 +20,12 @@ from rlx.jobs import base
 from rlx.jobs.base import Purpose, Report, key_for
 from rlx.jobs.descent import State, summarize
 from rlx.jobs.feed import Feed, FeedSettings, HeldOutSettings
-from rlx.jobs.optimizers import adamw
 from rlx.jobs.scorers.cache import FeatureCache
 from rlx.jobs.scorers.learner import ScorerLearner, check_loss, check_steps, encode
 from rlx.jobs.scorers.scorer import Found, Scorer
 from rlx.jobs.scorers.settings import ScorerSettings
 from rlx.losses.terms import active
+from rlx.optimizers import adamw
 from rlx.verdicts import Verdict, read_by
 
 _TALLIED = ("emptied_pairs", "identical_pairs", "truncated")

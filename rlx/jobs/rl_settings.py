@@ -21,9 +21,9 @@ from rlx.jobs.actor_settings import ActorSettings
 from rlx.jobs.balance import BalanceSettings
 from rlx.jobs.feed import FeedSettings, HeldOutSettings
 from rlx.jobs.online import OnlineSettings
-from rlx.jobs.optimizers import adamw
 from rlx.jobs.queue import QueueSettings
 from rlx.losses.terms import active, check_supervised, check_term, traits
+from rlx.optimizers import adamw
 from rlx.rewards.binding import is_stepwise, level_of
 from rlx.rewards.learned import against_rewrites, by_correctness
 from rlx.rewards.process import with_outcomes

@@ -19,8 +19,8 @@ from rlx.jobs.descent import Gradient, State, cosines, summarize
 from rlx.jobs.feed import Feed, FeedSettings, HeldOutSettings
 from rlx.jobs.learner import Learner
 from rlx.jobs.model import Model
-from rlx.jobs.optimizers import adamw
 from rlx.losses.terms import check_supervised
+from rlx.optimizers import adamw
 
 
 @dataclass(frozen=True)

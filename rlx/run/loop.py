@@ -56,9 +56,7 @@ def run(
         with hosts.failing_together():
             if hosts.is_leader():
                 cleanup.enter_context(folder.lock())
-                folder.check(
-                    dump(settings), settings.MAY_CHANGE
-                )  # Another run may have come first.
+                folder.check(settings, settings.MAY_CHANGE)  # Another run may have come first.
         checkpoints = cleanup.enter_context(Checkpoints(folder, settings.keep_checkpoints))
         return _Run(job, settings, folder, stages, checkpoints, cleanup).to_the_end(last)
 

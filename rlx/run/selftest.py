@@ -19,9 +19,9 @@ from rlx.checkpoints import Checkpoints
 from rlx.config import Component
 from rlx.data.chat import Chat
 from rlx.jobs.learner import Learner
-from rlx.jobs.optimizers import adamw
 from rlx.models import decoder, policy
 from rlx.models.architecture import NO_WINDOW, Architecture
+from rlx.optimizers import adamw
 from rlx.run import runtime
 from rlx.sampling import Sampler, SamplingSettings
 from rlx.sharding import MeshSettings, make_mesh, shardings_of

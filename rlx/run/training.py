@@ -14,7 +14,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rlx import hosts
-from rlx.config import differences, dump
+from rlx.config.dumping import completed, differences, dump, without_defaults
 from rlx.config.stages import locate_stage, map_texts, stage_of, stages_in
 from rlx.errors import InputError, InUseError, RunError
 from rlx.jobs.base import Job, Settings, parse_settings
@@ -35,7 +35,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | RunFolder) -> di
     _, settings = parse_settings(config)
     folder = workdir if isinstance(workdir, RunFolder) else RunFolder(workdir)
     with hosts.failing_together():
-        folder.check(dump(settings), settings.MAY_CHANGE)
+        folder.check(settings, settings.MAY_CHANGE)
     _check_references(settings)
     home = RunFolder(settings.stage_dir or folder.path / STAGES)
     unrehearsed = [settings]
@@ -171,11 +171,11 @@ def _rehearse(settings: Settings, earlier: Mapping[str, str], surveyed: Settings
 
 
 def _identity(stage: Settings, job: Job, folders: Mapping[str, str]) -> str:
-    """A digest of all that decides a stage's result."""
-
+    """A digest of all that decides a stage's result, which is the same in later releases."""
     config = _decisive(dump(stage), stage)
     read = {name: posixpath.basename(folders[name]) for name in stages_in(config)}
-    decisive = [config, read, fingerprint_code(config), job.inputs()]
+    chosen = _decisive(without_defaults(stage), stage)
+    decisive = [chosen, read, fingerprint_code(config), job.inputs()]
     return hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:12]
 
 
@@ -185,7 +185,7 @@ def _decisive(config: Mapping[str, Any], stage: Settings) -> dict[str, Any]:
 
 
 def _changed(folder: RunFolder, name: str, stage: Settings) -> InputError:
-    stored = folder.read_config()["stages"][name]
+    stored = completed(folder.read_config()["stages"][name], stage)
     changes = differences(_decisive(stored, stage), _decisive(dump(stage), stage))
     keys = "; ".join(f"{key} was {a!r} and is now {b!r}" for key, (a, b) in changes.items())
     return InputError(

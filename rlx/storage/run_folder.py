@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rlx.config import differences
+from rlx.config.dumping import completed, differences, dump
 from rlx.errors import InputError
 from rlx.storage import provenance, strict_json
 from rlx.storage.file_lock import file_lock
@@ -24,13 +24,13 @@ STAGES = "stages"
 class RunFolder(Folder):
     """A run's files. Given a `lease` that the caller holds, it takes no lock of its own."""
 
-    def check(self, config: Mapping[str, Any], may_change: Collection[str] = ()) -> None:
-        """Raises `InputError` unless a run with `config` can start or resume here.
+    def check(self, settings: Any, may_change: Collection[str] = ()) -> None:
+        """Raises `InputError` unless a run with these `settings` can start or resume here.
 
         Top-level keys in `may_change` may differ from those stored. Nothing is written.
         """
         if self.check_place(CONFIG, "run", (STAGES,)):
-            self._check_same_run(strict_json.plain(config), may_change)
+            self._check_same_run(settings, may_change)
 
     @contextlib.contextmanager
     def lock(self, lease_seconds: float = 60.0) -> Iterator[None]:
@@ -117,10 +117,10 @@ class RunFolder(Folder):
                     "Mend or remove that line."
                 )
 
-    def _check_same_run(self, config: Mapping[str, Any], may_change: Collection[str]) -> None:
+    def _check_same_run(self, settings: Any, may_change: Collection[str]) -> None:
         old, new = (
             {key: value for key, value in side.items() if key not in may_change}
-            for side in (self.read_config(), config)
+            for side in (completed(self.read_config(), settings), strict_json.plain(dump(settings)))
         )
         if changed := differences(old, new):
             keys = "; ".join(f"{key} was {a!r} and is now {b!r}" for key, (a, b) in changed.items())

@@ -19,9 +19,9 @@ from rlx.config import as_config
 from rlx.config.references import reference
 from rlx.data.chat import open_chat
 from rlx.jobs.base import parse_settings
-from rlx.jobs.optimizers import adamw
 from rlx.jobs.scorers.settings import inherit
 from rlx.models.policy import ComputeSettings
+from rlx.optimizers import adamw
 from rlx.sampling import Sampler, SamplingSettings
 from rlx.testbed.objectives import brevity, objective_pairs
 from tests import pairs, toys

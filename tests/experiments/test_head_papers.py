@@ -21,12 +21,11 @@ from rlx.experiments.reward_models import (
 from rlx.experiments.reward_models._users import SHOTS
 from scipy import integrate, special, stats
 
-from rlx import InputError, heads, losses, recipes
+from rlx import InputError, heads, losses, optimizers, recipes
 from rlx.config import Component
 from rlx.data.comparisons import Example, stack_labels
 from rlx.data.labels import Labelled, Pair, labels_of
 from rlx.evals import scorers
-from rlx.jobs import optimizers
 from rlx.jobs.base import parse_settings
 from rlx.testbed import tastes
 from rlx.types import Channel, Rollouts

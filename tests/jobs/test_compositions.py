@@ -14,8 +14,8 @@ from rlx.config import Component
 from rlx.jobs.balance import BalanceSettings, balanced_gradient
 from rlx.jobs.base import parse_settings
 from rlx.jobs.learner import Learner
-from rlx.jobs.optimizers import adamw
 from rlx.models.policy import ComputeSettings
+from rlx.optimizers import adamw
 from rlx.rewards import intrinsic
 from rlx.rewards.batch import batch_reward
 from rlx.run.evaluate import evaluate

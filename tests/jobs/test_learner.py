@@ -9,12 +9,12 @@ import torch
 from rlx import losses
 from rlx.config import Component
 from rlx.jobs.learner import Learner
-from rlx.jobs.optimizers import adamw
 from rlx.models import policy, reading
 from rlx.models.export import named_tensors
 from rlx.models.huggingface import open_pretrained
 from rlx.models.layers import LoRA
 from rlx.models.policy import ComputeSettings
+from rlx.optimizers import adamw
 from rlx.types import Channel
 from tests import toys
 

@@ -10,11 +10,11 @@ import torch
 from rlx import InputError, losses
 from rlx.config import Component
 from rlx.jobs.learner import Learner
-from rlx.jobs.optimizers import adamw
 from rlx.losses.distillation import divergence
 from rlx.models.policy import ComputeSettings
 from rlx.models.reading import Reader
 from rlx.models.scoring import Weights
+from rlx.optimizers import adamw
 from tests import toys
 
 RNG = np.random.default_rng(0)

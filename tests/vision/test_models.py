@@ -15,7 +15,6 @@ from rlx.data.image_rows import attach
 from rlx.envs import image_tools
 from rlx.envs.player import EpisodeSettings, Player
 from rlx.jobs.learner import Learner
-from rlx.jobs.optimizers import adamw
 from rlx.models import flops
 from rlx.models.export import named_tensors
 from rlx.models.huggingface import architecture_of
@@ -24,6 +23,7 @@ from rlx.models.policy import ComputeSettings
 from rlx.models.reading import Reader, micro_batches
 from rlx.models.scoring import predict
 from rlx.models.sight import without_images
+from rlx.optimizers import adamw
 from rlx.rewards.tools import Call
 from rlx.sampling import Sampler, SamplingSettings
 from tests.vision import kit

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from rlx.config import differences
+from rlx.config.dumping import completed, differences
 from rlx.errors import InputError
 from rlx.run.fingerprints import fingerprint
 from rlx.run.sweeps.folder import MANIFEST, TRIALS, Manifest, SweepFolder, Trial, status_file
@@ -168,8 +168,8 @@ class Board:
         if arm not in old.configs:
             return ""
         before, after = (
-            {key: value for key, value in side[arm].items() if key not in self.plan.free_keys}
-            for side in (old.configs, new.configs)
+            {key: value for key, value in side.items() if key not in self.plan.free_keys}
+            for side in (completed(old.configs[arm], self.plan.settings[arm]), new.configs[arm])
         )
         changed = differences(before, after).items()
         found = [f"{key} was {a!r} and is now {b!r}" for key, (a, b) in changed]

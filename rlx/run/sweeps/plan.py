@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from rlx.config import dump, override, reference
 from rlx.config.components import section
 from rlx.errors import InputError
-from rlx.jobs.base import parse_settings
+from rlx.jobs.base import Settings, parse_settings
 from rlx.run.fingerprints import fingerprint_code
 from rlx.run.sweeps.folder import Manifest, Trial, trial_name
 from rlx.storage import strict_json
@@ -25,6 +25,7 @@ _AFFECT_RESULTS = {"steps", "evaluate_every", "stages"}
 class Plan:
     manifest: Manifest
     configs: dict[str, ConfigDict]  # By trial, still without its seed.
+    settings: dict[str, Settings]  # By arm, before the grid and the seed are applied.
     free_keys: set[str]  # Those that may change while the sweep is under way.
 
     def config(self, trial: Trial, stage_dir: str | os.PathLike[str]) -> ConfigDict:
@@ -41,14 +42,14 @@ def make_plan(
     unknown: dict[str, InputError | None] = {}
     points = [{key: _as_typed(key, v) for key, v in point.items()} for point in sweep.points()]
     variants: dict[str, tuple[int, str, dict[str, Any], ConfigDict]] = {}
-    bases, code, free_keys, seeds = {}, {}, {"seed"}, range(0)
+    bases, code, free_keys, seeds = dict[str, Settings](), {}, {"seed"}, range(0)
     for arm, config in sweep.arms.items():
         settings = _vary(arm, config, overrides, unknown)[1]
         if not seeds:
             seeds = range(settings.seed, settings.seed + sweep.seeds)
             _vary(arm, config, {**overrides, "seed": str(seeds[-1])}, unknown)
         free_keys |= set(settings.MAY_CHANGE) - _AFFECT_RESULTS
-        bases[arm], code[arm] = strict_json.plain(dump(settings)), dict[str, str]()
+        bases[arm], code[arm] = settings, dict[str, str]()
         for index, point in enumerate(points):
             varied, settings, used = _vary(arm, config, {**overrides, **point}, unknown, check=True)
             stored = strict_json.plain(dump(settings))
@@ -66,10 +67,11 @@ def make_plan(
             configs[trials[-1].name] = config
     harmless = free_keys - {"seed"}
     flags = [f"--config.{k}={v}" for k, v in overrides.items() if k.split(".")[0] not in harmless]
+    dumped = strict_json.plain(dump(bases))
     manifest = Manifest(
-        experiment, sweep.metric, sweep.goal, [*changes, *flags], trials, bases, code
+        experiment, sweep.metric, sweep.goal, [*changes, *flags], trials, dumped, code
     )
-    return Plan(manifest, configs, free_keys)
+    return Plan(manifest, configs, bases, free_keys)
 
 
 def _vary(

@@ -12,6 +12,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from rlx.config import Component
 from rlx.errors import InputError, suggest
 
+__all__ = ["adamw", "scaled"]
+
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
 
