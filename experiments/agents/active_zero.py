@@ -35,7 +35,7 @@ from scipy.cluster import hierarchy
 
 from rlx import Sweep, data, recipes, rewards, use, weighted
 from rlx.data import images
-from rlx.data.image_rows import markers
+from rlx.data.images import markers
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.testbed import shapes
 from rlx.testbed.drawing import scatter, scene, stored

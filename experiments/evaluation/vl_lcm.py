@@ -19,7 +19,7 @@ from rlx.experiments._vision import BASE, compared, on_task, part_of, start_of
 
 from rlx import Sweep, chain, data, use
 from rlx.data.forced import Forced, force
-from rlx.data.image_rows import markers
+from rlx.data.images import markers
 from rlx.evals import measures
 from rlx.judges.local import label_chances
 from rlx.rewards.batch import Groups, batch_reward

@@ -20,7 +20,7 @@ from rlx.experiments._vision import BASE, ask, compared, on_task, own_rows, thin
 
 from rlx import Sweep, data, rewards, use
 from rlx.data import images
-from rlx.data.image_rows import reshown
+from rlx.data.images import reshown
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.testbed import shapes
 from rlx.testbed.drawing import scene, stored

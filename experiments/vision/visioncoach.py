@@ -24,7 +24,7 @@ from rlx.experiments._vision import BASE, ask, compared, in_tags, last, on_task,
 from rlx import Sweep, chain, credit, data, rewards, use, weighted
 from rlx.data import images
 from rlx.data.forced import Forced
-from rlx.data.image_rows import reshown
+from rlx.data.images import reshown
 from rlx.rewards.batch import Groups
 from rlx.testbed import shapes
 from rlx.testbed.drawing import scatter, scene, spell_box, stored

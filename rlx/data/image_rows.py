@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 
 from rlx.data import images
 from rlx.data.columns import as_text, structured
-from rlx.data.images import MARKER, Picture, Size
+from rlx.data.images import MARKER, Picture, Size, map_texts, texts_in
 from rlx.data.prompts import with_prompt
 from rlx.data.rows import Row
 from rlx.errors import InputError
@@ -66,7 +66,7 @@ def placeholders(row: Row) -> Row:
 def detached(row: Row) -> Row:
     """Without its images. Placeholders stay where they were."""
     row = row | {
-        n: _map_texts(lambda x: MARKER.sub("<image>", x), row[n]) for n in _TEXTS if n in row
+        n: map_texts(lambda x: MARKER.sub("<image>", x), row[n]) for n in _TEXTS if n in row
     }
     return {name: value for name, value in row.items() if name not in COLUMNS}
 
@@ -79,7 +79,7 @@ def attach(
     It also gets the first one's `image_size`, and its `image_frame` in the model's coordinates.
     Attaching it again only checks it.
     """
-    texts = list(_texts(row := _without_parts(row)))
+    texts = _texts(row := _without_parts(row))
     marked = {found[0] for text in texts for found in MARKER.finditer(text)}
     if not marked and not has_images(row):
         return row
@@ -103,24 +103,11 @@ def attach(
 
 def check_filled(row: Row) -> None:
     """Of an attached row. A model that sees would take a bare placeholder for an image's token."""
-    if any(map(_PLACEHOLDER.search, _texts({"prompt": row.get("prompt")}))):
+    if any(map(_PLACEHOLDER.search, texts_in(row.get("prompt")))):
         raise InputError(
             "The prompt has a placeholder for an image, but the row has nothing in "
             f"{', '.join(COLUMNS)}. Its columns: {', '.join(row)}."
         )
-
-
-def reshown(prompt: Any, change: Callable[[list[Picture]], list[Any]]) -> Any:
-    """An attached prompt with other images: `change` gives as many, with None to remove one."""
-    shown = [own for text in _texts({"prompt": prompt}) for own in images.pictures_in(text)]
-    others = iter(["" if own is None else str(images.picture(own)) for own in change(shown)])
-    return _map_texts(lambda text: MARKER.sub(lambda _: next(others), text), prompt)
-
-
-def markers(row: Row) -> str:
-    """Of the images in an attached row's prompt."""
-    texts = _texts({"prompt": row.get("prompt")})
-    return "".join(found[0] for text in texts for found in MARKER.finditer(text))
 
 
 def _located(folder: str, value: Any) -> Any:
@@ -164,7 +151,7 @@ def _placed(row: Row, texts: list[str], stills: list[Picture], clip: list[Pictur
     def fill(text: str) -> str:
         return _PLACEHOLDER.sub(lambda found: wanted[found[0]].pop(0), text)
 
-    row = row | {name: _map_texts(fill, row[name]) for name in _TEXTS if name in row}
+    row = row | {name: map_texts(fill, row[name]) for name in _TEXTS if name in row}
     if not isinstance(prompt := row.get("prompt") or "", list):
         return row | {"prompt": before + as_text(prompt)}
     n = next((n for n, turn in enumerate(prompt) if turn.get("role") == "user"), 0)
@@ -204,19 +191,8 @@ def _join_parts(text_of: Callable[[Any], str], value: Any) -> Any:
     return [_join_parts(text_of, each) for each in value] if isinstance(value, list) else value
 
 
-def _texts(row: Row) -> Iterator[str]:
-    found: list[str] = []
-    for name in _TEXTS:
-        _map_texts(found.append, row.get(name))
-    return iter(found)
-
-
-def _map_texts(change: Callable[[str], Any], value: Any) -> Any:
-    if isinstance(value, list):
-        return [_map_texts(change, each) for each in value]
-    if isinstance(value, dict) and "content" in value:
-        return value | {"content": _map_texts(change, value["content"])}
-    return change(value) if isinstance(value, str) else value
+def _texts(row: Row) -> list[str]:
+    return texts_in([row.get(name) for name in _TEXTS])
 
 
 def _is_file(text: str) -> bool:

@@ -15,7 +15,7 @@ import re
 import threading
 import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cachetools
@@ -24,6 +24,7 @@ from jaxtyping import Bool
 from PIL import ExifTags, Image, ImageCms, ImageOps, ImageSequence
 
 from rlx.data import files
+from rlx.data.rows import Row
 from rlx.errors import InputError
 
 Size = tuple[int, int]
@@ -112,6 +113,40 @@ def split(text: str) -> list[str | Picture]:
 
 def pictures_in(text: str) -> list[Picture]:
     return [part for part in split(text) if isinstance(part, Picture)]
+
+
+def markers(row: Row) -> str:
+    """The markers of the images in a row's prompt, as one text that shows them all.
+
+    The row is as a job hands it to a reward or an environment, with its images in their places.
+    """
+    texts = texts_in(row.get("prompt"))
+    return "".join(found[0] for text in texts for found in MARKER.finditer(text))
+
+
+def reshown(prompt: Any, change: Callable[[list[Picture]], list[Any]]) -> Any:
+    """A prompt with other images in the places of its own.
+
+    `change` gets the prompt's pictures and gives as many images, with None to remove one.
+    """
+    shown = [own for text in texts_in(prompt) for own in pictures_in(text)]
+    others = iter(["" if own is None else str(picture(own)) for own in change(shown)])
+    return map_texts(lambda text: MARKER.sub(lambda _: next(others), text), prompt)
+
+
+def map_texts(change: Callable[[str], Any], value: Any) -> Any:
+    """Changes a text, a message's content, or each of those in a list."""
+    if isinstance(value, list):
+        return [map_texts(change, each) for each in value]
+    if isinstance(value, dict) and "content" in value:
+        return value | {"content": map_texts(change, value["content"])}
+    return change(value) if isinstance(value, str) else value
+
+
+def texts_in(value: Any) -> list[str]:
+    found: list[str] = []
+    map_texts(found.append, value)
+    return found
 
 
 def frames(video: Any, max_pixels: int = MAX_PIXELS) -> list[Any]:

@@ -12,7 +12,8 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from rlx.config import Component, Share
 from rlx.data.columns import as_text, lookup
-from rlx.data.image_rows import COLUMNS, attach, detached, has_images, markers
+from rlx.data.image_rows import COLUMNS, attach, detached, has_images
+from rlx.data.images import markers
 from rlx.data.labels import numbers
 from rlx.data.pipelines import with_places, without_place
 from rlx.data.rows import Row

@@ -16,8 +16,8 @@ from pydantic import Field, FiniteFloat, PositiveInt
 from rlx.data import images
 from rlx.data.chat import Prompt
 from rlx.data.columns import structured
-from rlx.data.image_rows import attach, markers
-from rlx.data.images import Picture, Size
+from rlx.data.image_rows import attach
+from rlx.data.images import Picture, Size, markers
 from rlx.data.rows import Row
 from rlx.envs.protocol import Step
 from rlx.envs.tool_use import Tools

@@ -9,8 +9,8 @@ from typing import Any
 
 from rlx.config import Component
 from rlx.data.columns import as_text, lookup
-from rlx.data.image_rows import COLUMNS, attach, markers
-from rlx.data.images import MARKER
+from rlx.data.image_rows import COLUMNS, attach
+from rlx.data.images import MARKER, markers
 from rlx.data.rows import Row
 from rlx.data.templates import Template
 from rlx.errors import InputError

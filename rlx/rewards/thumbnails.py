@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rlx.data import images
-from rlx.data.image_rows import markers
+from rlx.data.images import markers
 from rlx.errors import InputError
 from rlx.rewards import grounding
 from rlx.rewards.binding import Sample

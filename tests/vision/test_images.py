@@ -18,7 +18,8 @@ from rlx.data import images
 from rlx.data.batches import Encoded, PromptReader, PromptSettings
 from rlx.data.comparisons import Example, fit
 from rlx.data.corruption import corrupt
-from rlx.data.image_rows import ImageSettings, attach, markers, reshown
+from rlx.data.image_rows import ImageSettings, attach
+from rlx.data.images import markers, reshown
 from tests.vision import kit
 
 RED, BLUE, WHITE = (255, 0, 0), (0, 0, 255), (255, 255, 255)

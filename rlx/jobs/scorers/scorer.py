@@ -17,7 +17,8 @@ from rlx.data import comparisons, labels
 from rlx.data.chat import Chat, Prompt
 from rlx.data.columns import as_text
 from rlx.data.comparisons import Example
-from rlx.data.image_rows import attach, markers
+from rlx.data.image_rows import attach
+from rlx.data.images import markers
 from rlx.data.rows import Row
 from rlx.data.templates import Template
 from rlx.errors import InputError
