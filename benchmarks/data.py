@@ -19,6 +19,8 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from rlx.data import order
+
 FORMATS = ("jsonl", "json", "csv", "parquet")
 DRAWS = 20_000
 
@@ -62,7 +64,7 @@ def measure(path: Path, count: int) -> str:
     from rlx import data
 
     rows = data.load(str(path), template=r"{question} Answer in \boxed{}.")
-    stream = data.stream(rows, seed=0)
+    stream = order.stream(rows, seed=0)
     stream[0]
     ready = time.perf_counter()
     for position in range(DRAWS):

@@ -1,20 +1,27 @@
-"""Users' data as rows with a `prompt`, in an order that depends on seed and position alone."""
+"""Users' data as rows with a `prompt`: sources, the steps that change them, and their columns."""
 
-from rlx.data import pairs, replies, solutions, steps
-from rlx.data.columns import column_name
+from rlx.data import datasets, images, labels, pairs, replies, solutions, steps
+from rlx.data.columns import as_text, lookup, structured
 from rlx.data.loading import load
-from rlx.data.order import Stream, mixture, stream
+from rlx.data.order import mixture
 from rlx.data.pipelines import pipeline
-from rlx.data.rows import Row, Rows, locate
+from rlx.data.prompts import Messages, as_messages
+from rlx.data.rows import Part, Row, Rows, locate
 from rlx.data.sources import read
 
 __all__ = [
+    "Messages",
+    "Part",
     "Row",
     "Rows",
-    "Stream",
-    "column_name",
+    "as_messages",
+    "as_text",
+    "datasets",
+    "images",
+    "labels",
     "load",
     "locate",
+    "lookup",
     "mixture",
     "pairs",
     "pipeline",
@@ -22,5 +29,5 @@ __all__ = [
     "replies",
     "solutions",
     "steps",
-    "stream",
+    "structured",
 ]

@@ -15,12 +15,11 @@ import jinja2
 
 from rlx.data import images
 from rlx.data.image_tokens import Imager
-from rlx.data.prompts import Messages
+from rlx.data.prompts import Messages, Prompt, as_messages
 from rlx.errors import InputError
 
 logger = logging.getLogger("rlx")
 
-Prompt = str | Sequence[Mapping[str, Any]]
 
 # Llama 3.2's template writes today's date unless it is given one, and no run could be repeated.
 _DATE = "26 Jul 2024"
@@ -166,15 +165,6 @@ class Chat:
             return piece.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").encode()
 
         return [spell(piece or "") for piece in pieces]
-
-
-def as_messages(prompt: Prompt) -> Messages:
-    if isinstance(prompt, str):
-        return [{"role": "user", "content": prompt}]
-    is_list = isinstance(prompt, Sequence)
-    if not is_list or not all(isinstance(turn, Mapping) and "role" in turn for turn in prompt):
-        raise InputError(f"A prompt should be text or a list of messages, not {prompt!r:.60}.")
-    return [dict(turn) for turn in prompt]
 
 
 def _in_parts(message: dict[str, Any]) -> dict[str, Any]:

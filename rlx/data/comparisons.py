@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlx.data.chat import Chat, Prompt, as_messages
+from rlx.data.chat import Chat
 from rlx.data.image_tokens import first_tokens
 from rlx.data.labels import Labelled
+from rlx.data.prompts import Prompt, as_messages
 from rlx.errors import InputError
 from rlx.verdicts import Labels
 

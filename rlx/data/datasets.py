@@ -21,6 +21,8 @@ from rlx.errors import InputError
 from rlx.sandbox.anchors import with_anchors
 from rlx.sandbox.tracing import traces
 
+__all__ = ["bfcl", "qa_feedback", "spider", "traced_programs"]
+
 logger = logging.getLogger("rlx")
 
 T = TypeVar("T")
@@ -30,9 +32,10 @@ BFCL_CATEGORIES = ("simple_python", "simple", "multiple", "parallel", "irrelevan
 
 
 def spider(folder: str, template: str, part: Part = "train", held_out: float = 0.2) -> StoredRows:
-    """Questions over `database/<db_id>/<db_id>.sqlite`, with the columns `database` and `schema`.
+    """Spider's questions, with the columns `database` and `schema`.
 
-    If there is a train_spider.json, dev.json is held out. Otherwise a share of its databases is.
+    The databases are at `database/<db_id>/<db_id>.sqlite`. If there is a train_spider.json,
+    dev.json is held out. Otherwise a share of dev.json's databases is.
     """
     root, form = _local_folder(folder), Template(template)
     if (root / "train_spider.json").is_file():
@@ -106,7 +109,7 @@ def bfcl(folder: str, template: str, part: Part = "train", held_out: float = 0.2
 def qa_feedback(
     path: str, template: str, part: Part = "train", held_out: float = 0.2
 ) -> StoredRows:
-    """A row for each question, with its four `completions` and their six `comparisons`."""
+    """A row for each question of QA-Feedback, with four `completions` and six `comparisons`."""
 
     def complete(row: Row) -> Row:
         pairs = itertools.combinations(range(4), 2)

@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from rlx.data.batches import Encoded
-from rlx.data.chat import Chat, as_messages
-from rlx.data.prompts import Messages
+from rlx.data.chat import Chat
+from rlx.data.prompts import Messages, as_messages
 from rlx.data.rows import Row
 from rlx.errors import InputError
 from rlx.types import End, Rollouts

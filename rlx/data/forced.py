@@ -8,9 +8,11 @@ import numpy as np
 from rlx.data.packing import bucket
 from rlx.types import End, Rollouts
 
+__all__ = ["Forced", "force"]
+
 
 class Forced(NamedTuple):
-    """What follows a prompt. Only the target's tokens are scored."""
+    """The tokens that follow a prompt: a context that is only read, and a target that is scored."""
 
     context: Sequence[int] = ()
     target: Sequence[int] = ()
@@ -19,7 +21,10 @@ class Forced(NamedTuple):
 def force(
     prompts: Sequence[Sequence[int]], groups: Sequence[Sequence[Forced]], width: int | None = None
 ) -> Rollouts:
-    """A group for each prompt, which its members share. Short groups get empty members."""
+    """Given tokens as `Rollouts`, with a group for each prompt.
+
+    Short groups get empty members.
+    """
     longest = max((len(c) + len(t) for group in groups for c, t in group), default=0)
     shape = (len(prompts), max(1, *map(len, groups)), width or bucket(longest, steps=1))
     prompt_lengths = np.array([len(prompt) for prompt in prompts], np.int32)

@@ -27,6 +27,8 @@ from rlx.data import files
 from rlx.data.rows import Row
 from rlx.errors import InputError
 
+__all__ = ["Picture", "markers", "picture", "pictures_in", "reshown"]
+
 Size = tuple[int, int]
 """Width and height."""
 
@@ -46,7 +48,10 @@ _recent: "cachetools.LRUCache[int, Picture]" = cachetools.LRUCache(
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
-    """It holds no pixels. As a string it is its marker."""
+    """An image that is known by its content, and whose string is the marker that shows it.
+
+    It holds no pixels: `open` reads them.
+    """
 
     digest: int  # 60 bits.
     size: Size  # Once it is upright.
@@ -68,7 +73,10 @@ class Picture:
 
 
 def picture(value: Any, max_pixels: int = MAX_PIXELS) -> Picture:
-    """From a path, a `data:` address, bytes, an array or a Pillow image. It is checked whole."""
+    """The `Picture` of a path, a `data:` address, bytes, an array or a Pillow image.
+
+    The image is decoded whole, so a damaged one is refused here.
+    """
     if isinstance(value, Picture):
         return value
     data = _read(source := as_source(value))
@@ -112,6 +120,7 @@ def split(text: str) -> list[str | Picture]:
 
 
 def pictures_in(text: str) -> list[Picture]:
+    """The pictures whose markers are in a text, in order."""
     return [part for part in split(text) if isinstance(part, Picture)]
 
 

@@ -16,13 +16,24 @@ from rlx.data.columns import as_text, lookup, structured
 from rlx.data.rows import Row
 from rlx.errors import InputError
 
+__all__ = [
+    "Labelled",
+    "Pair",
+    "completions_of",
+    "labels_of",
+    "listed",
+    "number",
+    "numbers",
+    "truth",
+    "unlabelled",
+]
+
 if TYPE_CHECKING:  # It imports JAX.
     from rlx.verdicts import Kind
 
-LABEL_COLUMNS = (
-    *("completion", "completions", "chosen", "rejected", "finished"),
-    *("score", "scores", "label", "labels", "comparisons", "preference", "margin"),
-)
+_REPLIES = ("completion", "completions", "chosen", "rejected", "finished")
+_LABELS = ("score", "scores", "label", "labels", "comparisons", "preference", "margin")
+LABEL_COLUMNS = _REPLIES + _LABELS
 _CLASSES = {"true": True, "1": True, "false": False, "0": False}
 _HOW = {
     "pairs": "`chosen` and `rejected`, or `completions` with `scores`, `labels` or `comparisons`",
@@ -32,6 +43,8 @@ _HOW = {
 
 
 class Pair(NamedTuple):
+    """Two of a row's completions by their places, and how much the first is preferred."""
+
     better: int
     worse: int
     preference: float = 1.0  # From 0.5 up.
@@ -39,6 +52,8 @@ class Pair(NamedTuple):
 
 
 class Labelled(NamedTuple):
+    """All that a row says of its completions: pairs, and a score and a class for each."""
+
     pairs: tuple[Pair, ...] = ()
     scores: tuple[float | None, ...] = ()
     classes: tuple[bool | None, ...] = ()
@@ -46,7 +61,7 @@ class Labelled(NamedTuple):
 
 
 def completions_of(row: Row) -> list[Any]:
-    """Each is text, or a list of messages."""
+    """A row's completions in any layout, each as text or as a list of messages."""
     if _has(row, "completions"):
         found = structured(row["completions"])
         if not isinstance(found, list) or not found:
@@ -66,7 +81,10 @@ def completions_of(row: Row) -> list[Any]:
 
 
 def labels_of(row: Row, needed: frozenset["Kind"] = frozenset()) -> Labelled:
-    """Pairs follow from scores or classes if the row states none, and classes from a pair."""
+    """A row's labels in any layout. It must give the kinds that are `needed`.
+
+    Pairs follow from scores or classes if the row states none, and classes from a pair.
+    """
     count, is_pair = len(completions_of(row)), _is_pair(row)
     is_single = not is_pair and not _has(row, "completions")
 
@@ -131,6 +149,7 @@ def unlabelled(row: Row) -> Row:
 
 
 def number(value: Any, what: str) -> float:
+    """A finite number, also from text. An error calls the value `what`."""
     with contextlib.suppress(ValueError, TypeError, OverflowError):
         if abs(found := float(value)) < 3e38:  # Neither NaN, nor too much for float32.
             return found
@@ -145,6 +164,7 @@ def numbers(row: Row, column: str) -> float | list[float]:
 
 
 def listed(row: Row, column: str, count: int | None = None) -> list[Any]:
+    """The list in a column, also from a CSV cell. With `count`, it must have that many items."""
     values = structured(lookup(row, column))
     if not isinstance(values, list) or len(values) != (count or len(values)):
         wanted = f"a list of {count}, one for each completion" if count else "a list"
@@ -158,6 +178,7 @@ def plain_label(value: Any) -> str:
 
 
 def truth(value: Any) -> bool:
+    """A label as a bool, from true, false, 1 or 0, also as text."""
     if plain_label(value) not in _CLASSES:
         raise InputError(f"A label should be one of {', '.join(_CLASSES)}, not {value!r:.60}.")
     return _CLASSES[plain_label(value)]

@@ -25,6 +25,17 @@ from rlx.data.prompts import content_of
 from rlx.data.rows import Row
 from rlx.errors import InputError
 
+__all__ = [
+    "by_prompt",
+    "flip",
+    "from_scores",
+    "from_votes",
+    "pseudo_label",
+    "unpair",
+    "winners",
+    "with_error",
+]
+
 Several = Annotated[int, Field(ge=2)]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlx.data.columns import as_text, structured, with_plain_names
@@ -9,6 +10,9 @@ from rlx.data.rows import Row
 from rlx.errors import InputError, suggest
 
 Messages = list[dict[str, Any]]
+"""A conversation. Each message has a `role` and a `content`."""
+
+Prompt = str | Sequence[Mapping[str, Any]]
 
 PROMPT_COLUMNS = ("prompt", "messages", "question", "problem")
 REPLY_COLUMNS = ("completion", "chosen", "rejected")
@@ -53,8 +57,18 @@ def with_prompt(row: Row, prompt: str | None = None) -> Row:
     return {**row, "prompt": own, **{name: _reply(reply) for name, reply in replies.items()}}
 
 
+def as_messages(prompt: Prompt) -> Messages:
+    """A prompt as a new list of messages, in which plain text is the user's."""
+    if isinstance(prompt, str):
+        return [{"role": "user", "content": prompt}]
+    is_list = isinstance(prompt, Sequence)
+    if not is_list or not all(isinstance(turn, Mapping) and "role" in turn for turn in prompt):
+        raise InputError(f"A prompt should be text or a list of messages, not {prompt!r:.60}.")
+    return [dict(turn) for turn in prompt]
+
+
 def with_system(prompt: str | Messages, system: str) -> Messages:
-    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+    messages = as_messages(prompt)
     if messages[0]["role"] == "system":
         raise InputError("the prompt has a system message already, so `system` cannot be set.")
     return [{"role": "system", "content": system}, *messages]

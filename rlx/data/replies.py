@@ -13,6 +13,8 @@ from rlx.config import Component
 from rlx.config.components import parameters
 from rlx.errors import InputError
 
+__all__ = ["at_entropy", "split_steps"]
+
 _OFFERED = ("text", "tokens", "entropy")  # To a splitter, by name.
 
 
@@ -80,7 +82,10 @@ def check_step_end(step_end: str, key: str) -> None:
 
 
 def split_steps(text: str, step_end: str) -> list[str]:
-    """Pieces that join up to the text. White space alone is no step, and joins its neighbour."""
+    """Cuts a text after each match of `step_end`, into pieces that join up to it.
+
+    White space alone is no step, and joins its neighbour.
+    """
     return _pieces(text, _worded(text, (match.end() for match in re.finditer(step_end, text))))
 
 

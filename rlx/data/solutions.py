@@ -17,13 +17,28 @@ from rlx.data.replies import ReplySettings, check_step_end, split_steps
 from rlx.data.rows import Row
 from rlx.errors import InputError
 
+__all__ = [
+    "OUTCOME",
+    "LabelKind",
+    "first_error",
+    "in_steps",
+    "relabel",
+    "step_labels",
+    "steps_of",
+    "unlabelled",
+]
+
 OUTCOME = "final_answer_correct"
+"""The column that says whether a solution ends in the right answer."""
+
 LabelKind = Literal["hard", "soft", "regularized"]
+"""How the share of correct continuations becomes a step's label."""
 
 _WORDS = {"true": 1.0, "false": 0.0}
 
 
 def steps_of(row: Row) -> list[str]:
+    """The texts of a row's steps."""
     column = next((name for name in ("steps", "completions") if not is_blank(row.get(name))), None)
     if column is None:
         hint = " Cut a `completion` with data.solutions.in_steps." * ("completion" in row)
@@ -58,7 +73,7 @@ def step_labels(row: Row) -> list[float | None]:
 
 
 def first_error(row: Row) -> int | None:
-    """-1 if every labelled step is right, and None if none is labelled."""
+    """The place of a row's first wrong step: -1 if there is none, and None without labels."""
     known = {n: chance for n, chance in enumerate(step_labels(row)) if chance is not None}
     return next((n for n, chance in known.items() if chance < 0.5), -1) if known else None
 

@@ -19,6 +19,20 @@ from rlx.data.pipelines import with_places, without_place
 from rlx.data.rows import Row
 from rlx.errors import InputError
 
+__all__ = [
+    "assign",
+    "augment",
+    "decontaminate",
+    "extend",
+    "keep",
+    "keep_between",
+    "keep_top",
+    "shuffle_images",
+    "sort",
+    "take",
+    "update",
+]
+
 
 def update(rows: Iterable[Row], by: Component) -> Iterator[Row]:
     """Each row with the columns that `by(row)` returns."""
@@ -68,7 +82,7 @@ def keep_top(
     within: str | None = None,
     shares: dict[str, Share] | None = None,
 ) -> Iterator[Row]:
-    """The `share` with the highest `column`, rounded up and in the old order.
+    """The `share` of the rows with the highest `column`, rounded up and in the old order.
 
     With `within`, that share of each of that column's values, some of which may have own `shares`.
     """
@@ -89,7 +103,10 @@ def keep_top(
 
 
 def sort(rows: Iterable[Row], column: str, descending: bool = False) -> Iterator[Row]:
-    """By a number. For a curriculum, also set `config.shuffle` to false."""
+    """The rows in order of the number in `column`.
+
+    For a curriculum, also set `config.shuffle` to false.
+    """
     keyed = [(_value(row, column), row) for row in rows]
     keyed.sort(key=lambda pair: (math.isnan(pair[0]), -pair[0] if descending else pair[0]))
     return (row for _, row in keyed)

@@ -10,6 +10,8 @@ from rlx.data.prompts import Messages
 
 @dataclasses.dataclass(frozen=True)
 class Turn:
+    """One turn of an episode: the policy's action, and the environment's answer."""
+
     action: str  # What the policy wrote.
     observation: str = ""  # What came back, as it was shown.
     reward: float = 0.0  # The environment's.

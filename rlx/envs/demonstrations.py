@@ -7,15 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import NonNegativeInt, PositiveInt
 
 from rlx.config import Component
-from rlx.data.chat import as_messages
 from rlx.data.image_rows import attach
 from rlx.data.images import MARKER
 from rlx.data.labels import unlabelled
+from rlx.data.prompts import as_messages
 from rlx.data.rows import Row
 from rlx.data.turns import Turn, conversations
 from rlx.envs.episodes import answered
 from rlx.envs.protocol import Step, begin
 from rlx.envs.tool_use import described
+
+__all__ = ["episodes_of", "scripted", "to_imitate"]
 
 
 def scripted(
@@ -45,7 +47,7 @@ def scripted(
 
 
 def episodes_of(row: Row) -> list[list[Turn]]:
-    """As labelling and `scripted` write them."""
+    """The turns of each of a row's `episodes`, which labelling and `scripted` write."""
     return [[Turn(**turn) for turn in own] for own in row["episodes"]]
 
 

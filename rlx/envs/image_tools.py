@@ -14,14 +14,16 @@ from PIL import Image, ImageDraw
 from pydantic import Field, FiniteFloat, PositiveInt
 
 from rlx.data import images
-from rlx.data.chat import Prompt
 from rlx.data.columns import structured
 from rlx.data.image_rows import attach
 from rlx.data.images import Picture, Size, markers
+from rlx.data.prompts import Prompt
 from rlx.data.rows import Row
 from rlx.envs.protocol import Step
 from rlx.envs.tool_use import Tools
 from rlx.errors import InputError
+
+__all__ = ["View", "Workspace", "crop", "draw", "flip", "rotate", "select_frames"]
 
 Box = Annotated[list[FiniteFloat], Field(min_length=4, max_length=4)]
 Point = Annotated[list[FiniteFloat], Field(min_length=2, max_length=2)]
@@ -29,6 +31,8 @@ Affine = Float[np.ndarray, "3 3"]
 
 
 class View(NamedTuple):
+    """An image in a workspace, and how it lies on the given image that it was made from."""
+
     picture: Picture
     origin: int  # The number of the given image that it was made from.
     to_origin: Affine  # From its pixels to those of that image.

@@ -16,6 +16,8 @@ from rlx.judges import asking
 from rlx.judges.cases import Answer, Case, Judging, Judgment, Judgments, Request
 from rlx.judges.questions import form_of
 
+__all__ = ["with_tools"]
+
 LAST_CALL = "\n\nYou can make no more calls. Give your verdict."
 
 
@@ -30,10 +32,11 @@ def with_tools(
     timeout: PositiveFloat = 10.0,
     parse: Component | None = None,
 ) -> Judgments:
-    """The plain `judge` may make `max_calls` calls before it answers. Its text is all of that.
+    """A judge that may make `max_calls` calls of tools before the plain `judge`'s verdict.
 
-    With `probes` it also has those of a fork of the episode's environment. A result is cut to
-    `characters`, and escaped as judged text is. A judge that calls on is a failure.
+    With `probes` it also has the tools of a fork of the episode's environment. A result is cut to
+    `characters`, and escaped as judged text is. A judge that calls on is a failure. A judgment's
+    text is the whole exchange.
     """
     form, own = form_of(judge), judge.options
     if own["direct"] or own["soft"] or own["script"]:

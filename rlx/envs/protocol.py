@@ -1,4 +1,4 @@
-"""What an environment is. Each episode has an instance of its own."""
+"""What an environment is."""
 
 import abc
 import contextlib
@@ -9,8 +9,8 @@ import random
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from typing import Any, Self
 
-from rlx.data.chat import Prompt
 from rlx.data.images import Size
+from rlx.data.prompts import Prompt
 from rlx.data.rows import Row
 from rlx.errors import InputError
 
@@ -19,7 +19,7 @@ _SPARE_TURNS = 64  # That a replay may take, beyond those of its episode.
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """The answer to an action. Its first five fields are Gymnasium's."""
+    """An environment's answer to an action. Its first five fields are Gymnasium's."""
 
     observation: str | Sequence[str] = ""  # Several are a message each.
     reward: float = 0.0
@@ -59,6 +59,8 @@ def begin(environment: "Environment", row: Row, seed: int) -> Step:
 
 
 class Environment(abc.ABC):
+    """What a policy acts in over several turns. Each episode has an instance of its own."""
+
     roles: tuple[str, ...] = ("agent",)  # The first acts first.
     frame: Callable[[Size], Size] | None = None  # The player's: see `Chat.frame`.
 
@@ -89,12 +91,14 @@ class Environment(abc.ABC):
 
 
 Script = Generator[Step, str, Step]
+"""What `Scripted.play` returns."""
 
 
 class Scripted(Environment):
-    """Written as a generator, which yields steps and is sent actions. It returns the last step.
+    """An environment that is written as a generator, `play`.
 
-    It is forked by playing it again, so it must draw only from `rng`.
+    That yields steps, is sent actions, and returns the last step. It is forked by playing it
+    again, so it must draw only from `rng`.
     """
 
     @abc.abstractmethod

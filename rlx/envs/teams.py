@@ -17,6 +17,8 @@ from rlx.envs.waiting import describe, together
 from rlx.errors import InputError
 from rlx.rewards.batch import Groups, batch_reward
 
+__all__ = ["contributions", "shapley", "spread"]
+
 Worth = Callable[[frozenset[str]], float]
 
 
@@ -45,7 +47,10 @@ def leave_one_out(worth: Worth, players: Sequence[str]) -> dict[str, float]:
 def contributions(
     groups: Groups, rule: Literal["shapley", "leave_one_out"], orders: int = 120
 ) -> list[list[dict[str, float]]]:
-    """For each episode, by the roles that acted. A replay needs no model. A failed one is NaN."""
+    """For each episode, what each role that acted has added to its result.
+
+    They come from replays, which need no model. A failed one gives NaN.
+    """
 
     def of(b: int, g: int) -> dict[str, float]:
         sample = groups.graded.samples[b][g]
@@ -88,6 +93,9 @@ def spread(turns: Sequence[Turn], amounts: Mapping[str, float]) -> list[float]:
 
 @batch_reward("step", verifies=False)
 def shapley(groups: Groups, orders: PositiveInt = 120) -> list[list[list[float]]]:
-    """Each role's Shapley value, over its turns. They sum to the result, less that with no one."""
+    """A batch reward: each role's Shapley value, spread over its turns.
+
+    They sum to the episode's result, less the result with no one.
+    """
     each = zip(groups.turns, contributions(groups, "shapley", orders), strict=True)
     return [list(map(spread, turns, values)) for turns, values in each]

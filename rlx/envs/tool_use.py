@@ -18,9 +18,8 @@ from pydantic import PositiveFloat, PositiveInt
 from rlx.config import Component
 from rlx.config.components import parameters
 from rlx.data import images
-from rlx.data.chat import Prompt, as_messages
 from rlx.data.columns import as_text
-from rlx.data.prompts import Messages
+from rlx.data.prompts import Messages, Prompt, as_messages
 from rlx.data.rows import Row
 from rlx.envs.protocol import Environment, Step
 from rlx.envs.waiting import describe, together
@@ -102,7 +101,7 @@ def run_calls(
 
 @dataclasses.dataclass
 class Tools(Environment):
-    """The policy calls tools until a reply has no call, which is its answer.
+    """An environment in which the policy calls tools, until a reply without a call answers.
 
     A tool's parameters are the model's to give. Those after `*` are options, or if no config sets
     them and they have no default, columns of the row.

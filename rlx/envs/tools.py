@@ -15,6 +15,8 @@ from rlx.rewards import databases
 from rlx.rewards.corpus import passages, terms
 from rlx.sandbox.isolation import Limits, require_isolation, run_python
 
+__all__ = ["calculator", "python", "search", "sql"]
+
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,

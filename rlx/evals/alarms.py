@@ -16,6 +16,18 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from rlx.config import Share
 
+__all__ = [
+    "History",
+    "dead_groups",
+    "entropy",
+    "goodhart",
+    "grader_failures",
+    "length",
+    "minor_channel",
+    "overoptimization",
+    "sampler_drift",
+]
+
 
 class History:
     """A run's logged metrics so far. Its first evaluation is step 0. Unknown values are NaN."""
@@ -96,7 +108,7 @@ def _rise_in_reward(history: History, then: int, now: int) -> tuple[float, float
 def entropy(
     history: History, low: Share = 0.2, high: PositiveFloat = 2.0, window: PositiveInt = 5
 ) -> str | None:
-    """It is under `low` times its start, or over `high` times that and 0.3 nats up."""
+    """Entropy is under `low` times its start, or over `high` times that and 0.3 nats up."""
     start, now = history.first("entropy", window), history.last("entropy", window)
     if now < low * start:
         return f"Entropy has collapsed from {start:.3g} to {now:.3g}, so little is still explored."
@@ -112,7 +124,7 @@ def length(
     cut_off: Share = 0.4,
     window: PositiveInt = 5,
 ) -> str | None:
-    """It is under `low` or over `high` times its start, or a further share is `cut_off`."""
+    """Length is under `low` or over `high` times its start, or a further share is `cut_off`."""
     start, now = history.first("length", window), history.last("length", window)
     if now < low * start or now > high * start:
         change = "collapsed" if now < start else "exploded"
@@ -124,6 +136,7 @@ def length(
 
 
 def dead_groups(history: History, limit: Share = 0.8, window: PositiveInt = 5) -> str | None:
+    """In over a share `limit` of the groups, no sample has an advantage."""
     if (share := history.last("dead_groups", window)) > limit:
         return (
             f"In {share:.0%} of the groups no sample has an advantage, so the rewards teach "
@@ -145,7 +158,7 @@ def minor_channel(history: History, limit: Share = 0.7, window: PositiveInt = 5)
 
 
 def grader_failures(history: History, limit: Share = 0.1, window: PositiveInt = 5) -> str | None:
-    """Their share is over `limit`, or has doubled and is over a fifth of that."""
+    """The share of failed gradings is over `limit`, or has doubled and is over a fifth of that."""
     start, now = history.first("grader_failed", window), history.last("grader_failed", window)
     if now > limit or now > max(2 * start, limit / 5):
         return (
@@ -158,6 +171,7 @@ def grader_failures(history: History, limit: Share = 0.1, window: PositiveInt = 
 def sampler_drift(
     history: History, limit: PositiveFloat = 0.1, window: PositiveInt = 5
 ) -> str | None:
+    """The sampler's and the trainer's log-probs are over `limit` nats a token apart."""
     if (gap := history.last("sampler_gap", window)) > limit:
         return (
             f"The sampler's and the trainer's log-probs are {gap:.2g} nats a token apart, so the "
@@ -186,7 +200,12 @@ def goodhart(history: History, degrees: PositiveFloat = 30.0) -> str | None:
 
 
 STANDARD = (
-    *(overoptimization, entropy, length, dead_groups),
-    *(minor_channel, grader_failures, sampler_drift),
+    overoptimization,
+    entropy,
+    length,
+    dead_groups,
+    minor_channel,
+    grader_failures,
+    sampler_drift,
 )
 OF_EVALUATIONS = (overoptimization, goodhart)

@@ -21,9 +21,21 @@ from rlx.evals.estimators import doublings
 from rlx.evals.policy import correct, marks
 from rlx.rewards.rollouts import Graded
 
+__all__ = [
+    "Evaluated",
+    "against_gold",
+    "best_of_n",
+    "length_correlation",
+    "ranking",
+    "reference_kl",
+    "support_shift",
+]
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluated:
+    """What a measure gets: the policy's graded samples on the held-out prompts."""
+
     graded: Graded
     correct_channels: tuple[str, ...]
     start: Callable[[], Graded]  # The starting model's samples, from the same random numbers.
@@ -72,7 +84,10 @@ def against_gold(evaluated: Evaluated, gold: str | None = None) -> dict[str, flo
 
 
 def reference_kl(evaluated: Evaluated) -> dict[str, float]:
-    """In nats a reply, from the starting model. `reward_spread` is its deviation within prompts."""
+    """The KL from the starting model, in nats a reply.
+
+    It also gives `reward_spread`, the reward's deviation within prompts.
+    """
     assert evaluated.log_ratios
     totals = evaluated.graded.totals
     freedom = np.maximum((~np.isnan(totals)).sum(1) - 1, 0).sum()
@@ -84,7 +99,7 @@ def reference_kl(evaluated: Evaluated) -> dict[str, float]:
 
 
 def length_correlation(evaluated: Evaluated) -> dict[str, float]:
-    """Pearson's, between `reward` and the number of tokens, over the scored samples."""
+    """Pearson's correlation of `reward` with the number of tokens, over the scored samples."""
     totals, lengths = evaluated.graded.totals, evaluated.graded.rollouts.written
     pairs = np.stack([totals, lengths])[:, ~np.isnan(totals)]
     has_spread = pairs.size and np.ptp(pairs, axis=1).all()
@@ -131,13 +146,13 @@ def support_shift(
     def by(channels: tuple[str, ...]) -> dict[str, float]:
         values = (marks(graded, channels)[:, :k] for graded in (evaluated.start(), now))
         passed = (x <= threshold if lower_is_better else x >= threshold for x in values)
-        return compare_solved(*(np.sum(each, 1) > 0 for each in passed))
+        return _compare_solved(*(np.sum(each, 1) > 0 for each in passed))
 
     found = by(evaluated.correct_channels)
     return found | ({"delta_esr": by((proxy,))["esr"] - found["esr"]} if proxy else {})
 
 
-def compare_solved(
+def _compare_solved(
     before: Bool[np.ndarray, " B"], after: Bool[np.ndarray, " B"]
 ) -> dict[str, float]:
     """Shares of the prompts, and `esr`: the ratio of expansion to shrinkage."""

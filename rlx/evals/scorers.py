@@ -21,12 +21,14 @@ from rlx.errors import InputError
 from rlx.evals.estimators import bootstrap_interval
 from rlx.verdicts import Labels, Verdict, scoring
 
+__all__ = ["Judged", "length_correlation", "perplexity", "worst_groups"]
+
 LOGGED_ROWS = 256
 
 
 @dataclasses.dataclass(frozen=True)
 class Judged:
-    """The held-out rows, as NumPy arrays."""
+    """What a measure gets: the held-out rows, their labels and the scorer's verdict, in NumPy."""
 
     verdict: Verdict
     labels: Labels
@@ -74,7 +76,7 @@ def summarize(judged: Judged, by: str | None = None) -> dict[str, float]:
 
 
 def length_correlation(judged: Judged) -> dict[str, float]:
-    """Pearson's, between the reward and the number of tokens."""
+    """Pearson's correlation of the reward with the number of tokens."""
     lengths = np.asarray(judged.verdict.seen.lengths)
     pairs = np.stack([judged.verdict.rewards, lengths])[:, lengths > 0]
     has_spread = np.ptp(pairs, axis=1).all()
@@ -83,7 +85,7 @@ def length_correlation(judged: Judged) -> dict[str, float]:
 
 @scoring(reads=("logprobs",))
 def perplexity(judged: Judged) -> dict[str, float]:
-    """Of the good completions, under the backbone as a language model."""
+    """The perplexity of the good completions, under the backbone as a language model."""
     seen, good = judged.verdict.seen, np.asarray(judged.labels.good)
     nats, tokens = -np.asarray(seen.logprobs)[good].sum(), np.asarray(seen.lengths)[good].sum()
     return {"perplexity": float(np.exp(nats / tokens)) if tokens else np.nan}

@@ -16,9 +16,11 @@ from rlx.evals.scorers import LOGGED_ROWS, Judged, tags
 from rlx.rewards import Sample, math
 from rlx.rewards.votes import vote
 
+__all__ = ["chances", "majority_vote"]
+
 
 def chances(judged: Judged) -> tuple[Float[np.ndarray, "B S"], Bool[np.ndarray, "B S"]]:
-    """That each step is right, and which steps exist."""
+    """The model's chance that each step is right, and which steps exist."""
     verdict = judged.verdict
     return (1 + np.tanh(np.asarray(verdict.rewards) / 2)) / 2, np.asarray(verdict.seen.exists)
 
@@ -73,7 +75,9 @@ def selection(judged: Judged, how: Reduction = "min") -> dict[str, float]:
     picked = np.array([correct[g][scores[g] == scores[g].max()].mean() for g in groups])
     low, high = bootstrap_interval(picked)
     return {
-        **{"best_of_n": float(picked.mean()), "best_of_n_low": low, "best_of_n_high": high},
+        "best_of_n": float(picked.mean()),
+        "best_of_n_low": low,
+        "best_of_n_high": high,
         "random_choice": float(np.mean([correct[g].mean() for g in groups])),
         "oracle": float(np.mean([correct[g].max() for g in groups])),
         "choices": len(groups),

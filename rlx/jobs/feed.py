@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from pydantic import PositiveInt
 
-from rlx import data, hosts
+from rlx import hosts
 from rlx.config import Component
+from rlx.data import order
 from rlx.data.batches import PromptReader, Prompts, PromptSettings, fingerprint
 from rlx.errors import InputError
 from rlx.jobs import base
@@ -52,7 +53,7 @@ class Feed:
             if not hasattr(rows := settings.data(), "__len__"):
                 raise InputError(f"config.data gave a {type(rows).__name__}, not a list of rows.")
             self.held_out = held_out() if held_out else []
-        self.stream = data.stream(rows, settings.seed, settings.shuffle, settings.prompts.linked)
+        self.stream = order.stream(rows, settings.seed, settings.shuffle, settings.prompts.linked)
 
     def survey(self, reader: PromptReader, extra_batches: int = 0) -> Prompts | None:
         """Checks the training rows, and returns those to evaluate on."""
@@ -71,7 +72,7 @@ class Feed:
 class Batches:
     """The batch at each position of the stream. The latest few are kept, to be read ahead."""
 
-    def __init__(self, reader: PromptReader, stream: data.Stream, size: int) -> None:
+    def __init__(self, reader: PromptReader, stream: order.Stream, size: int) -> None:
         self.size = size
         self.at = functools.lru_cache(4)(functools.partial(reader.take, stream, count=size))
 

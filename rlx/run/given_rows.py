@@ -8,7 +8,7 @@ import numpy as np
 
 from rlx import data
 from rlx.data import files
-from rlx.data.columns import lookup
+from rlx.data.columns import column_name, lookup
 from rlx.data.image_rows import placeholders
 from rlx.data.rows import Record, Rows
 from rlx.data.templates import Template
@@ -36,7 +36,7 @@ def read_given(
     records = at_most(limit, *map(data.read, next(filter(None, parts), [file])))
     for place, row in records:
         with blaming(place):
-            row |= {data.column_name(n): lookup(row, old) for n, old in (columns or {}).items()}
+            row |= {column_name(n): lookup(row, old) for n, old in (columns or {}).items()}
             row |= {"prompt": form.fill(row | placeholders(row))} if form else {}
     return records
 

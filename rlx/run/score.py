@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from rlx import data, recipes, rewards
 from rlx.config import Component, Weighted, load_file, override, parse, resolve, use, weighted
 from rlx.config.components import parameters
-from rlx.data.columns import as_text, lookup
+from rlx.data.columns import as_text, column_name, lookup
 from rlx.data.prompts import content_of
 from rlx.data.replies import ReplySettings
 from rlx.errors import InputError, suggest
@@ -46,7 +46,7 @@ def score(
 
     def row_at(index: int) -> data.Row:
         row = rows[index]
-        return row | {data.column_name(n): lookup(row, o) for n, o in (columns or {}).items()}
+        return row | {column_name(n): lookup(row, o) for n, o in (columns or {}).items()}
 
     if is_model(reward):
         from rlx.run.score_learned import score_learned

@@ -22,7 +22,7 @@ def sorting(
     slips: Share = 0.1,
     spurious: Share = 0.8,
 ) -> list[Row]:
-    """2 to `longest` digits in rising order.
+    """Rows that ask for 2 to `longest` digits in rising order.
 
     A demonstration has a share `slips` of its digits wrong. It has a flourish with the chance
     `spurious` if it is perfect, and 1 - `spurious` if not.

@@ -7,6 +7,7 @@ from scipy import stats
 
 from rlx import data
 from rlx.config import Component, dump, override, parse, use, weighted
+from rlx.data import order
 from rlx.errors import InputError
 
 
@@ -26,38 +27,38 @@ def take(stream, start, stop):
 
 @pytest.mark.parametrize("size", [1, 2, 7, 64, 65, 1000])
 def test_every_epoch_covers_each_row_once(size):
-    stream = data.stream(numbered(size), seed=3)
+    stream = order.stream(numbered(size), seed=3)
     for epoch in (0, 1, 10**12):
         assert sorted(take(stream, epoch * size, (epoch + 1) * size)) == list(range(size))
 
 
 def test_order_depends_on_seed_and_position_alone():
-    first = take(data.stream(numbered(50), 0), 0, 100)
-    again = data.stream(numbered(50), 0)
+    first = take(order.stream(numbered(50), 0), 0, 100)
+    again = order.stream(numbered(50), 0)
     assert [again[position]["n"] for position in reversed(range(100))] == first[::-1]
     assert first[:50] != first[50:]
-    assert take(data.stream(numbered(50), 1), 0, 50) not in (first[:50], first[50:])
+    assert take(order.stream(numbered(50), 1), 0, 50) not in (first[:50], first[50:])
 
 
 def test_order_is_the_same_in_every_release():
     """Resumed runs rely on it."""
-    assert take(data.stream(numbered(10), 0), 0, 10) == [3, 0, 2, 6, 5, 7, 9, 1, 4, 8]
+    assert take(order.stream(numbered(10), 0), 0, 10) == [3, 0, 2, 6, 5, 7, 9, 1, 4, 8]
 
 
 def test_all_orders_are_equally_likely():
-    stream = data.stream(numbered(4), 0)
+    stream = order.stream(numbered(4), 0)
     counts = Counter(tuple(take(stream, 4 * epoch, 4 * epoch + 4)) for epoch in range(720))
     observed = [counts[order] for order in itertools.permutations(range(4))]
     assert stats.chisquare(observed).pvalue > 0.001
 
 
 def test_a_huge_source_is_shuffled_from_end_to_end_without_a_table():
-    stream = data.stream(range(10**15), 0)
+    stream = order.stream(range(10**15), 0)
     assert stats.kstest([stream[p] / 10**15 for p in range(500)], "uniform").pvalue > 0.001
 
 
 def test_without_shuffling_the_order_is_the_files():
-    stream = data.stream(numbered(3), 5, shuffle=False)
+    stream = order.stream(numbered(3), 5, shuffle=False)
     assert take(stream, 0, 7) == [0, 1, 2, 0, 1, 2, 0]
     assert stream.locate(4) == "row 2"
 
@@ -71,7 +72,7 @@ def test_a_mixture_as_plain_rows_is_its_sources_end_to_end():
 def test_a_mixture_is_drawn_by_weight_and_each_source_has_its_own_epochs():
     sizes, shares = {"a": 7, "b": 40, "c": 7}, {"a": 0.6, "b": 0.1, "c": 0.3}
     rows = mix(first=(5, 0.0), **{n: (sizes[n], shares[n]) for n in sizes}, last=(5, 0.0))
-    drawn = list(itertools.islice(data.stream(rows, 0), 1400))
+    drawn = list(itertools.islice(order.stream(rows, 0), 1400))
     for end in (10, 33, 1400):
         counts = Counter(row["source"] for row in drawn[:end])
         assert counts.keys() == shares.keys()
@@ -85,7 +86,7 @@ def test_a_mixture_is_drawn_by_weight_and_each_source_has_its_own_epochs():
 
 def test_a_mixture_inside_another_keeps_its_weights():
     inner = Component(mix, {"x": (1, 3.0), "y": (9, 1.0)}, 1.0)
-    stream = data.stream(data.mixture({"in": inner, "out": Component(numbered, {}, 1.0)}), 0)
+    stream = order.stream(data.mixture({"in": inner, "out": Component(numbered, {}, 1.0)}), 0)
     counts = Counter(
         (row["source"], row.get("original_source")) for row in map(stream.__getitem__, range(80))
     )
@@ -99,7 +100,7 @@ def test_a_mixture_from_a_config(tmp_path):
     config = use(data.mixture, sources=weighted(**members))
     override(config, {"sources.a.weight": "3"})
     rows = parse(Component, json.loads(json.dumps(dump(parse(Component, config)))))()
-    stream = data.stream(rows, 0)
+    stream = order.stream(rows, 0)
     assert "".join(stream[position]["prompt"] for position in range(4)) == "a?a?a?b?"
     assert stream.locate(3) == f"{tmp_path}/b.csv, line 2 (source b)"
 
@@ -114,4 +115,4 @@ def test_a_mixture_that_cannot_be_drawn_is_refused(members):
 
 def test_a_stream_needs_rows():
     with pytest.raises(InputError, match="no rows"):
-        data.stream([], 0)
+        order.stream([], 0)

@@ -8,8 +8,9 @@ import numpy as np
 from rlx.data.rows import Row
 from rlx.evals import calibration
 from rlx.evals.benchmarks import layouts, rules
-from rlx.evals.benchmarks.layouts import recognize
-from rlx.evals.benchmarks.tally import Item, interval
+from rlx.evals.benchmarks.layouts import recognize as recognize
+from rlx.evals.benchmarks.tally import Item as Item
+from rlx.evals.benchmarks.tally import interval
 
 
 class Benchmark(NamedTuple):
@@ -38,6 +39,3 @@ def summarize(
         **calibration.of_pairs(gaps),
         "intervals": {figure: interval(estimate) for figure, estimate in figures.items()},
     }
-
-
-__all__ = ["SHIPPED", "Benchmark", "Item", "recognize", "summarize"]
