@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from rlx.run.evaluate_reward import evaluate_reward
+from rlx.run.score import score
 
 import rlx
 from rlx import InputError, data, judges, losses, recipes, use, weighted
-from rlx.data import order
+from rlx.data.order import stream
 from rlx.judges import lessons, parsers
 from rlx.rewards import judged
-from rlx.run.evaluate_reward import evaluate_reward
-from rlx.run.score import score
 from tests import pairs, toys
 
 LETTERS = use(parsers.Labels, labels=("x", "y", "z"))
@@ -70,12 +70,12 @@ def test_a_trained_judge_beats_its_start_and_is_asked_as_it_was_taught(
 
 
 def test_linked_rows_are_shuffled_together():
-    stream = order.stream([{"n": n} for n in range(12)], seed=3, linked=2)
-    order = [stream.index(position) for position in range(12)]
+    rows = stream([{"n": n} for n in range(12)], seed=3, linked=2)
+    order = [rows.index(position) for position in range(12)]
     assert sorted(order) == [*range(12)] != order
     assert all(a % 2 == 0 and b == a + 1 for a, b in zip(order[::2], order[1::2], strict=True))
     with pytest.raises(InputError, match="linked"):
-        order.stream([{"n": n} for n in range(3)], seed=3, linked=2)
+        stream([{"n": n} for n in range(3)], seed=3, linked=2)
 
 
 def one_more(groups):
