@@ -11,9 +11,9 @@ from rlx.rewards import process
 PICKED = "search/pick/accuracy"
 
 
-def searching(base: str, strategy: Part) -> ConfigDict:
+def searching(base: str | ConfigDict, strategy: Part) -> ConfigDict:
     """The base recipe with no training. It only answers the held-out prompts by `strategy`."""
-    config = recipes.load(base)
+    config = recipes.load(base) if isinstance(base, str) else base
     config.steps, config.evaluation.samples = 0, 1
     config.evaluation.search = chain(pick=strategy)
     return config

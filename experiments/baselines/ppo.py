@@ -11,8 +11,7 @@ from rlx.experiments._comparison import beside_grpo
 from rlx import Sweep, chain, credit, losses, recipes, use, weighted
 
 
-def get_config(base: str = "tiny") -> ConfigDict:
-    config = recipes.load(base)
+def with_ppo(config: ConfigDict) -> ConfigDict:
     config.critic = recipes.critic()
     config.critic.optimizer.learning_rate = 5 * config.optimizer.learning_rate
     config.credit = chain(
@@ -24,6 +23,10 @@ def get_config(base: str = "tiny") -> ConfigDict:
     config.loss = weighted(policy=use(losses.clipped_surrogate, average="tokens"))
     config.minibatches = 2
     return config
+
+
+def get_config(base: str = "tiny") -> ConfigDict:
+    return with_ppo(recipes.load(base))
 
 
 def get_sweep(base: str = "tiny") -> Sweep:

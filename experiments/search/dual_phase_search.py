@@ -20,6 +20,7 @@ from ml_collections import ConfigDict
 from rlx.configs.process_rl import add_labels, add_prm, is_tiny
 from rlx.experiments._process import by_search, searching
 from rlx.experiments._scorers import run_for
+from rlx.experiments.search import _plans
 
 from rlx import Sweep, data, recipes, use
 from rlx.data.chat import as_messages
@@ -47,7 +48,7 @@ def in_phase(rows: Iterable[data.Row], phase: Phase, step_end: str) -> Iterator[
 
 def with_scorers(base: str, *phases: Phase) -> tuple[ConfigDict, str]:
     """With a reward for each phase, and replies cut after both. Also the text that ends a step."""
-    config = searching(base, use(search.beam_search, by="execution", how="last"))
+    config = searching(_plans.recipe(base), use(search.beam_search, by="execution", how="last"))
     step_end = ";" if is_tiny(config) else "\n"
     config.reply.step_end = f"[{PLAN_END}{re.escape(step_end)}]"
     for part in () if is_tiny(config) else (config, config.evaluation):
@@ -68,7 +69,7 @@ def single_phase(base: str) -> ConfigDict:
     return config
 
 
-def get_config(base: str = "tiny_plans", adapts: bool = True) -> ConfigDict:
+def get_config(base: str = "tiny", adapts: bool = True) -> ConfigDict:
     config, step_end = with_scorers(base, "plan", "execution")
     config.evaluation.search.pick = use(
         search.plan_then_execute,
@@ -81,6 +82,6 @@ def get_config(base: str = "tiny_plans", adapts: bool = True) -> ConfigDict:
     return config
 
 
-def get_sweep(base: str = "tiny_plans") -> Sweep:
+def get_sweep(base: str = "tiny") -> Sweep:
     methods = {"fixed_budget": get_config(base, False), "dual_phase": get_config(base)}
     return by_search(4, beam_search=single_phase(base), **methods)

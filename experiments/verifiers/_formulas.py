@@ -4,9 +4,9 @@ They compare text with the column `answer`, so equivalent formulas may differ.
 """
 
 import re
+from typing import Any
 
-from rlx.configs.stl import check_formula
-
+from rlx import InputError
 from rlx.rewards import checked_by
 
 _TERM = r"(?:[A-Za-z_]\w*+(?:\[t\])?|-?\d++(?:\.\d+)?)"
@@ -19,6 +19,17 @@ _WORDS = {
     **{"=": "equal to", "==": "equal to", "!=": "other than", "(": "", ")": ""},
 }
 _SYMBOL = re.compile(r"->|[<>!=]=|&&|\|\||-?\d+(?:\.\d+)?|\w+|\S")
+
+
+def check_formula(answer: Any) -> None:
+    if not isinstance(answer, str) or not answer.strip():
+        raise InputError(f"`answer` should be the reference formula, not {answer!r:.60}.")
+
+
+@checked_by(check_formula)
+def same_formula(completion: str, answer: str) -> float:
+    """1 if the reply is `answer`, apart from white space."""
+    return float("".join(completion.split()) == "".join(answer.split()))
 
 
 def atoms(formula: str) -> set[str]:

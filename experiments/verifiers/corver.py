@@ -14,12 +14,13 @@ sentences here, so the fallback for poor alignment is left out. Group size and K
 
 from ml_collections import ConfigDict
 from rlx.experiments._comparison import beside
+from rlx.experiments.verifiers import _facts
 
-from rlx import InputError, Sweep, chain, credit, recipes, rewards, use
+from rlx import InputError, Sweep, chain, credit, rewards, use
 
 
 def outcome_only(base: str) -> ConfigDict:
-    config = recipes.load(base)
+    config = _facts.recipe(base)
     # The gaps from -1 to 2 and from -1 to 1. A constant added to all returns cancels.
     config.rewards.correct.weight = 3.0
     config.rewards.format = use(
@@ -28,12 +29,12 @@ def outcome_only(base: str) -> ConfigDict:
     return config
 
 
-def get_config(base: str = "tiny_facts") -> ConfigDict:
+def get_config(base: str = "tiny") -> ConfigDict:
     config = outcome_only(base)
     if "cooccurrence" not in config.rewards:
         raise InputError(
             f"corver needs a corpus, so its base must watch a reward named `cooccurrence`, as "
-            f"tiny_facts and hotpotqa do. {base} does not."
+            f"hotpotqa does. {base} does not."
         )
     config.rewards.cooccurrence.weight = 1.0
     standardize = use(credit.standardize, pool="sample_means")
@@ -41,7 +42,7 @@ def get_config(base: str = "tiny_facts") -> ConfigDict:
     return config
 
 
-def get_sweep(base: str = "tiny_facts") -> Sweep:
+def get_sweep(base: str = "tiny") -> Sweep:
     method, baseline = get_config(base), outcome_only(base)
     if "false_sentences" in method.rewards:
         return beside("corver", method, baseline, metric="reward/false_sentences", goal="min")

@@ -8,10 +8,9 @@ Patterns stand in for the language model that extracts atoms and puts a formula 
 all-MiniLM-L6-v2 (a 90 MB download) is the encoder. Our own choices are the sigmoid that scales each
 model, and 1 - the candidates' mean score as the difficulty of meaning and symbols.
 
-    rlx sweep restl:stl:requirements.jsonl --workdir runs/restl
+    rlx sweep restl:sft:requirements.jsonl --workdir runs/restl
 """
 
-import dataclasses
 import itertools
 import statistics
 from collections.abc import Iterable, Iterator
@@ -19,10 +18,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
-from rlx.experiments._comparison import beside_start
 from rlx.experiments._learned import labelled_samples, scorer_for
 from rlx.experiments.baselines import ppo
 from rlx.experiments.verifiers import _formulas as formulas
+from rlx.experiments.verifiers import _requirements
 
 from rlx import Sweep, data, losses, use, weighted
 from rlx.config.names import EncoderName
@@ -65,8 +64,8 @@ def candidates(rows: Iterable[data.Row], aspect: str) -> Iterator[data.Row]:
         yield row | own | {"scores": scores, "difficulty": difficulty}
 
 
-def get_config(base: str = "stl") -> ConfigDict:
-    config = ppo.get_config(base)
+def get_config(base: str = "tiny") -> ConfigDict:
+    config = ppo.with_ppo(_requirements.recipe(base))
     metrics = (formulas.atom_recall, meaning, formulas.length_match, formulas.rouge_l)
     samples = labelled_samples(config, weighted(**dict(zip(WEIGHTS, metrics, strict=True))))
     config.rewards.correct.weight = 0.0
@@ -83,5 +82,7 @@ def get_config(base: str = "stl") -> ConfigDict:
     return config
 
 
-def get_sweep(base: str = "stl") -> Sweep:
-    return dataclasses.replace(beside_start("restl", get_config(base), base), seeds=5)
+def get_sweep(base: str = "tiny") -> Sweep:
+    start = _requirements.recipe(base)
+    start.steps = 0
+    return Sweep({"start": start, "restl": get_config(base)}, "accuracy", seeds=5)

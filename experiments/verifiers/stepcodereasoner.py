@@ -12,9 +12,10 @@ decoder traces four additions, and writes no reasoning.
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 from pydantic import NonNegativeFloat
-from rlx.experiments._comparison import beside_grpo
+from rlx.experiments._comparison import beside
+from rlx.experiments.verifiers import _straight_lines
 
-from rlx import Sweep, chain, credit, recipes, use
+from rlx import Sweep, chain, credit, use
 from rlx.types import Rollouts, Scores
 
 
@@ -40,8 +41,8 @@ def on_answer(scores: Scores, rollouts: Rollouts) -> Scores:
     return scores | {"correct": correct.replace(values=values)}
 
 
-def get_config(base: str = "tiny_traces") -> ConfigDict:
-    config = recipes.load(base)
+def get_config(base: str = "tiny") -> ConfigDict:
+    config = _straight_lines.recipe(base)
     config.rewards.states.weight = 1.0
     config.credit = chain(
         state_advantages,
@@ -53,5 +54,6 @@ def get_config(base: str = "tiny_traces") -> ConfigDict:
     return config
 
 
-def get_sweep(base: str = "tiny_traces") -> Sweep:
-    return beside_grpo("stepcodereasoner", get_config(base), base, metric="reward/states")
+def get_sweep(base: str = "tiny") -> Sweep:
+    grpo = _straight_lines.recipe(base)
+    return beside("stepcodereasoner", get_config(base), grpo, metric="reward/states")

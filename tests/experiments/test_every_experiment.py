@@ -42,7 +42,7 @@ REAL_BASES = {
     **dict.fromkeys(["verpo", "prune_then_rank"], "mbpp:{}/mbpp/mbpp.jsonl"),
     "stepcodereasoner": "mbpp_traces:{}/mbpp/mbpp.jsonl",
     "multilingual_prm": "prm:{pairs}",
-    "restl": "stl:{pairs}",
+    "restl": "sft:{pairs}",
     **dict.fromkeys(["capo", "mah_dpo"], "dpo:{pairs}"),
     **dict.fromkeys(["rm_ensemble", "uncertainty_rlhf", "brme", "hybrid_reward"], "rlhf:{pairs}"),
     **dict.fromkeys(

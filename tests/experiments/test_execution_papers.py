@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from rlx.experiments.verifiers import _straight_lines
 
 from rlx import credit, recipes, rewards
 from rlx.config import Component, resolve
@@ -18,7 +19,7 @@ from rlx.errors import InputError
 from rlx.rewards import Grader, Sample
 from rlx.sandbox.anchors import with_anchors
 from rlx.sandbox.tracing import traces
-from rlx.testbed import expressions, straight_lines, tables, toolbox
+from rlx.testbed import expressions, tables, toolbox
 from rlx.types import Channel, Rollouts
 
 
@@ -114,11 +115,11 @@ def test_stepcodereasoner_charges_a_skipped_state_to_the_answer():
         ("tiny_sql", {"slips": 0}),
         ("tiny_tools", {"slips": 0}),
         ("tiny_code", {"slips": 0, "omissions": 0}),
-        ("tiny_traces", {"slips": 0}),
+        ("traces", {"slips": 0}),
     ],
 )
 def test_a_toy_can_be_solved_within_its_limit_and_its_demonstrations_are_flawed(name, flawless):
-    config = recipes.load(name)
+    config = _straight_lines.recipe("tiny") if name == "traces" else recipes.load(name)
     task = component(config.data)
     perfect = task(count=40, **flawless)
     assert all(reward(config, row, row["completion"]) == 1 for row in perfect)
@@ -151,7 +152,7 @@ def test_the_toy_interpreter_agrees_with_the_sandbox():
 
 
 def test_the_toy_states_are_those_of_the_sandbox():
-    rows = straight_lines.programs(count=20)
+    rows = _straight_lines.programs(count=20)
     found = traces([(with_anchors(row["prompt"]), "d") for row in rows], allow_unisolated=True)
     assert found == [(row["states"], row["answer"]) for row in rows]
 

@@ -8,11 +8,10 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from rlx.configs import stl
 from rlx.experiments.advantages import hybrid_reward, trust_grpo
 from rlx.experiments.reward_models import brme, cooper, rm_ensemble, uncertainty_rlhf
 from rlx.experiments.verifiers import _formulas as formulas
-from rlx.experiments.verifiers import restl
+from rlx.experiments.verifiers import _requirements, restl
 
 from rlx import InputError, heads, losses, recipes, testbed
 from rlx.config import Component, parse
@@ -20,7 +19,7 @@ from rlx.data import comparisons, labels
 from rlx.data.replies import ReplySettings
 from rlx.jobs.base import parse_settings
 from rlx.rewards import learned
-from rlx.testbed import mixed, requirements
+from rlx.testbed import mixed
 from rlx.verdicts import Features, Verdict
 from tests.credit import cases
 from tests.credit.cases import channel
@@ -325,7 +324,7 @@ def test_formulas_are_read_with_windows_signs_and_any_spacing():
     )
     assert formulas.atom_recall("x>12 | y < 2", "x>1 & y<2") == 0.5
     assert [formulas.atom_recall(text, "G p") for text in ("F q", "x>1")] == [1, 0]
-    assert [stl.same_formula(text, "G ( x>1 )") for text in ("G(x>1)", "G(x>1")] == [1, 0]
+    assert [formulas.same_formula(text, "G ( x>1 )") for text in ("G(x>1)", "G(x>1")] == [1, 0]
     assert formulas.length_match("x" * 9, "x>1") == -1
 
 
@@ -341,7 +340,7 @@ def test_restl_ranks_three_dissimilar_samples_and_knows_their_difficulty():
 
 
 def test_requirements_say_what_their_formulas_do():
-    clean = functools.partial(requirements.requests, slips=0.0, omissions=0.0)
+    clean = functools.partial(_requirements.requests, slips=0.0, omissions=0.0)
     for row in clean(count=64):
         said = formulas.in_words(row["answer"]).replace("eventually", "later")
         assert row["prompt"].split() == said.split() and row["completion"] == row["answer"]

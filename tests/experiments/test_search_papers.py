@@ -13,7 +13,7 @@ import jax
 import numpy as np
 import pytest
 from rlx.experiments.reward_models import tree_preferences
-from rlx.experiments.search import dual_phase_search, prune_then_rank, sql_orm
+from rlx.experiments.search import _plans, dual_phase_search, prune_then_rank, sql_orm
 from rlx.experiments.verifiers import _sets as sets
 from rlx.experiments.verifiers import set_distance
 
@@ -24,7 +24,7 @@ from rlx.evals.search import Search
 from rlx.jobs.base import parse_settings
 from rlx.sampling import Draft, trees
 from rlx.sandbox.isolation import why_not_isolated
-from rlx.testbed import plans, reports
+from rlx.testbed import reports
 from rlx.types import End
 
 
@@ -179,7 +179,7 @@ def test_the_budget_follows_the_scores(scores, adapts, drawn):
 
 
 def test_the_baseline_takes_whole_steps_by_the_same_model_of_executions():
-    single, dual = dual_phase_search.single_phase("tiny_plans"), dual_phase_search.get_config()
+    single, dual = dual_phase_search.single_phase("tiny"), dual_phase_search.get_config()
     assert parse(ReplySettings, single.reply).cut("3:3;2:5;=5").texts == ["3:3;", "2:5;", "=5"]
     for stage in ("label", "execution"):
         assert parse_settings(single.stages[stage])[1] == parse_settings(dual.stages[stage])[1]
@@ -187,7 +187,7 @@ def test_the_baseline_takes_whole_steps_by_the_same_model_of_executions():
 
 def test_plans_and_executions_slip_apart_and_never_cancel():
     wrong = []
-    for row in plans.planned_sums(count=2000, slips=0.25):
+    for row in _plans.planned_sums(count=2000, slips=0.25):
         terms, totals = np.array(re.findall(r"(\d):(\d);", row["completion"]), int).T
         asked = np.array(row["prompt"].split("+"), int)
         wrong.append([terms[0] != asked[0], totals[0] != terms[0]])
@@ -207,7 +207,7 @@ def test_reports_come_in_any_order():
     assert [reports.finding_f1(text, "a. b. c.") for text in ("a. a.", "")] == [0.4, 0]
 
 
-@pytest.mark.parametrize("task", [plans.planned_sums, reports.reports])
+@pytest.mark.parametrize("task", [_plans.planned_sums, reports.reports])
 def test_no_held_out_prompt_is_trained_on(task):
     train, held_out = ({row["prompt"] for row in task(part)} for part in ("train", "held_out"))
     assert len(held_out) > 10 and not train & held_out

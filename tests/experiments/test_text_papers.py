@@ -6,6 +6,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from rlx.experiments.verifiers import _facts
 from rlx.experiments.verifiers.stepgrpo import noted_calculations
 
 from rlx import InputError, credit, recipes, rewards
@@ -13,7 +14,7 @@ from rlx.config import Component, Weighted, parse
 from rlx.data.replies import ReplySettings, split_steps
 from rlx.rewards import Grader, Sample
 from rlx.rewards.binding import is_batch
-from rlx.testbed import facts, findings
+from rlx.testbed import findings
 from rlx.types import Channel, Rollouts
 
 
@@ -163,7 +164,7 @@ def test_the_real_passages_back_their_own_sentences_and_not_a_swapped_one(public
     np.testing.assert_allclose(items[0, 0, :2], [-0.1, -0.3])
 
 
-@pytest.mark.parametrize("task", [facts.couples, findings.scans])
+@pytest.mark.parametrize("task", [_facts.couples, findings.scans])
 def test_the_toy_tasks_hold_prompts_out_and_demonstrate_imperfectly(task):
     train, held_out = task("train", 300), task("held_out", 64)
     assert (len(train), len(held_out)) == (300, 64)

@@ -7,8 +7,11 @@ often lead to the right answer. Pairs are held out, but every person occurs in t
 import random
 import re
 
+from ml_collections import ConfigDict
 from pydantic import PositiveInt
+from rlx.configs._toys import tiny_on
 
+from rlx import recipes, rewards, use, weighted
 from rlx.config import Share
 from rlx.data.rows import Part, Row
 from rlx.testbed.problems import below, problems
@@ -59,3 +62,19 @@ def _elsewhere(person: str, rng: random.Random) -> str:
 
 def _verdict(towns: list[str]) -> str:
     return "yes" if TOWNS[0] in towns else "no"
+
+
+def recipe(base: str) -> ConfigDict:
+    """The base recipe. In `tiny`, this task takes the place of the sums."""
+    if base != "tiny":
+        return recipes.load(base)
+    config = tiny_on(couples, prompt_tokens=16, reply_tokens=36)
+    config.evaluation.data.count = 32  # Few pairs are held out, so more would only repeat them.
+    config.reply.step_end = r"\.\s"
+    config.reply.answer_mark = "Answer:"
+    config.rewards = weighted(
+        correct=rewards.exact_match,
+        cooccurrence=use(rewards.cooccurrence, corpus=corpus, weight=0.0),
+        false_sentences=use(false_sentences, weight=0.0),
+    )
+    return config

@@ -5,8 +5,11 @@ The states are worked out here. They are those that the sandbox gives for the sa
 
 import itertools
 
+from ml_collections import ConfigDict
 from pydantic import PositiveInt
+from rlx.configs._toys import tiny_on
 
+from rlx import recipes, rewards, testbed, use, weighted
 from rlx.config import Share
 from rlx.data.rows import Part, Row
 from rlx.testbed.slots import fillings, with_slips
@@ -33,3 +36,14 @@ def programs(part: Part = "train", count: PositiveInt = 1024, slips: Share = 0.1
 def _states(numbers: list[str]) -> list[str]:
     values = itertools.accumulate(map(int, numbers))
     return [f"{name}: {value}" for name, value in zip("abcd", values, strict=True)]
+
+
+def recipe(base: str) -> ConfigDict:
+    """The base recipe. In `tiny`, this task takes the place of the sums."""
+    if base != "tiny":
+        return recipes.load(base)
+    config = tiny_on(programs, prompt_tokens=32, reply_tokens=24)
+    states = use(rewards.each_state, opening="", closing=";", weight=0.0)
+    config.rewards = weighted(testbed.correct, states=states)
+    config.compute.row_tokens = 448  # Room for two groups.
+    return config

@@ -5,8 +5,12 @@ Words are padded to one width, so that each lies at a fixed distance from its sy
 
 from collections.abc import Sequence
 
+from ml_collections import ConfigDict
 from pydantic import PositiveInt
+from rlx.configs._toys import tiny_on
+from rlx.experiments.verifiers._formulas import same_formula
 
+from rlx import InputError, data, recipes, use, weighted
 from rlx.config import Share
 from rlx.data.rows import Part, Row
 from rlx.testbed.slots import fillings, with_slips
@@ -42,3 +46,27 @@ def requests(
 def _formula(symbols: Sequence[str]) -> str:
     form = "{} ( {}{}{} )" if len(symbols) == _SHORT else "{} ( {}{}{} {} {}{}{} )"
     return form.format(*symbols)
+
+
+def _on_file(file: str) -> ConfigDict:
+    config = recipes.load("gsm8k")
+    config.stages.sft, config.model.name = recipes.load(f"sft:{file}"), "stage:sft"
+    rows = {"path": file, "held_out": 0.1, "columns": {"completion": "answer"}}
+    for job in (config.stages.sft, config):
+        job.data = use(data.load, **rows)
+        job.evaluation.data = use(data.load, **rows, part="held_out")
+    return config
+
+
+def recipe(base: str) -> ConfigDict:
+    """SFT and then GRPO: on this task for `tiny`, and on your requirements for `sft:FILE`.
+
+    A row of FILE has a `prompt` and its formula as `answer`. A tenth of the prompts is held out,
+    and the settings of RL are those of `gsm8k`.
+    """
+    name, _, file = base.partition(":")
+    if base != "tiny" and not (name == "sft" and file):
+        raise InputError(f"The base should be `tiny` or `sft:FILE`, not {base}.")
+    config = _on_file(file) if file else tiny_on(requests, prompt_tokens=32, reply_tokens=20)
+    config.rewards = weighted(correct=same_formula)
+    return config

@@ -4,8 +4,11 @@ The plan, up to `:`, names the term to add. Its execution, up to `;`, is the sum
 takes as many characters as a step, so the two lie at a fixed distance, as in `running_sums`.
 """
 
+from ml_collections import ConfigDict
 from pydantic import PositiveInt
+from rlx.configs._toys import tiny_on
 
+from rlx import recipes, testbed, weighted
 from rlx.config import Share
 from rlx.data.rows import Part, Row
 from rlx.testbed.problems import below, problems, spell
@@ -33,3 +36,12 @@ def planned_sums(part: Part = "train", count: PositiveInt = 1024, slips: Share =
             }
         )
     return rows
+
+
+def recipe(base: str) -> ConfigDict:
+    """The base recipe. In `tiny`, this task takes the place of the sums."""
+    if base != "tiny":
+        return recipes.load(base)
+    config = tiny_on(planned_sums, prompt_tokens=20, reply_tokens=20)
+    config.rewards = weighted(testbed.correct)
+    return config
