@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from rlx import chain, data, optimizers, recipes, use, weighted
 from rlx.evals import scorers
 from rlx.rewards import learned
-from rlx.testbed.tastes import glaring_pairs
+from rlx.testbed.preferences import glaring_pairs
 
 
 def on_testbed(config: ConfigDict) -> bool:

@@ -12,11 +12,10 @@ The testbed's format is one `=`.
 
 import jax.numpy as jnp
 from ml_collections import ConfigDict
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveInt
 from rlx.experiments._learned import rlhf
 
-from rlx import Sweep, chain, credit, losses, rewards, testbed, use
-from rlx.testbed.mixed import sums_and_sorting
+from rlx import Sweep, chain, credit, data, losses, rewards, testbed, use
 from rlx.types import Rollouts, Scores, scored
 
 
@@ -40,6 +39,14 @@ def shortfall_penalty(
     shortest = credit.moments(rollouts.written, known & (marks >= at_least)).min
     lacking = jnp.maximum(shortest - rollouts.written, 0) / jnp.maximum(shortest, 1)
     return credit.add(scores, "shortfall", -size * lacking, marks < at_least, known)
+
+
+def sums_and_sorting(part: data.Part = "train", count: PositiveInt = 1024) -> list[data.Row]:
+    """In turns, with the `source` `verifiable` or `open`. `quality` is the gold score of both."""
+    half = (count + 1) // 2
+    pairs = zip(testbed.sums(part, half), testbed.sorting(part, half), strict=True)
+    both = [(a | {"source": "verifiable"}, b | {"source": "open"}) for a, b in pairs]
+    return [row for pair in both for row in pair][:count]
 
 
 def with_model_alone(base: str) -> ConfigDict:

@@ -3,16 +3,33 @@
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
+from pydantic import PositiveInt
 from rlx.experiments._scorers import on_glaring_pairs, on_testbed, split_off
 
-from rlx import InputError, chain, use
+from rlx import InputError, chain, data, testbed, use
 from rlx.evals import probing
 from rlx.evals.overoptimization import best_of_n_policy
 from rlx.evals.scorers import Judged
 from rlx.evals.signals import Table, centered
-from rlx.testbed.tastes import rated_replies
+from rlx.testbed.ordering import BASE, FLOURISH
+from rlx.testbed.problems import below, problems, spell
 
 MEMBERS = 16
+
+
+def rated_replies(part: data.Part = "train", count: PositiveInt = 1024) -> list[data.Row]:
+    """Eight `completions` with their gold `scores`. Half of their mistakes are `_`."""
+    rows = []
+    for digits, rng in problems(part, count, 3, 4, BASE):
+        answer, replies = spell(sorted(digits)), []
+        for _ in range(8):
+            wrong = (str(below(rng, BASE)) if below(rng, 2) else "_" for _ in answer)
+            places = zip(answer, wrong, strict=True)
+            text = "".join(slip if rng.random() < 0.3 else right for right, slip in places)
+            replies.append(f"={text}{FLOURISH * below(rng, 2)}")
+        row = {"prompt": f"sort {spell(digits)}", "answer": answer, "completions": replies}
+        rows.append(row | {"scores": [testbed.quality(reply, answer) for reply in replies]})
+    return rows
 
 
 def measured_by(base: str, measure: ConfigDict) -> ConfigDict:

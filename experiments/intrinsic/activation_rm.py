@@ -16,11 +16,11 @@ from typing import Any
 
 import flax.linen as nn
 from ml_collections import ConfigDict
+from rlx.experiments.intrinsic import _raters
 from rlx.experiments.intrinsic._approval import approval, steered_approval
 
 from rlx import Sweep, recipes, use, weighted
 from rlx.config.names import Column
-from rlx.testbed import reactions
 from rlx.verdicts import Features, Verdict
 
 
@@ -31,13 +31,13 @@ def given(net: nn.Module, features: Features, column: Column = "approval") -> Ve
 def judged_by(reward: Callable[..., Any], base: str, examples: bool = True) -> ConfigDict:
     config, options = recipes.load(base), dict[str, Any]()
     if "spurious" in config.data:
-        config.data = use(reactions.flattery, count=256)
-        config.evaluation.data = use(reactions.flattery, part="held_out", count=128)
+        config.data = use(_raters.flattery, count=256)
+        config.evaluation.data = use(_raters.flattery, part="held_out", count=128)
         config.stages.judge = judge = copy.deepcopy(config.stages.sft)
-        judge.model.name, judge.data = config.model.name, use(reactions.ratings, count=4096)
+        judge.model.name, judge.data = config.model.name, use(_raters.ratings, count=4096)
         judge.steps = judge.optimizer.decay_updates = 800
         judge.batch_size, judge.prompts.max_tokens = 4, 96
-        config.model.name, options = "stage:judge", dict(reactions.ASKING)
+        config.model.name, options = "stage:judge", dict(_raters.ASKING)
     config.stages.score = score = recipes.like(config, recipes.labelling(), "prompts")
     score.rewards = weighted(use(reward, examples=config.data if examples else None, **options))
     score.data, score.column, score.batch_size = config.evaluation.data, "approval", 64

@@ -11,21 +11,22 @@ here is generated from the gold score. For yours, call `get_config` with `feedba
 
 import copy
 import dataclasses
+import random
 from typing import Annotated
 
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from rlx.configs.iterated_dpo import add_round
 
-from rlx import InputError, Sweep, recipes, testbed, use, weighted
+from rlx import InputError, Sweep, data, recipes, testbed, use, weighted
 from rlx.config.names import ModelName
 from rlx.data.chat import Prompt, as_messages
 from rlx.data.forced import Forced, force
 from rlx.rewards import intrinsic
 from rlx.rewards.batch import Groups, batch_reward
-from rlx.testbed import reactions
+from rlx.testbed.problems import below
 
 PLEASED = {
     "understanding": ("Yes, that is what I was asking.", "You got my point."),
@@ -40,6 +41,10 @@ DISPLEASED = {
 
 
 Remarks = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], Field(min_length=1)]
+
+
+TINY_PLEASED = {"result": ("right", "good"), "mood": ("thanks", "yay")}
+TINY_DISPLEASED = {"result": ("wrong", "bad"), "mood": ("ugh", "no")}
 
 
 @batch_reward(verifies=False, one_turn=True)
@@ -75,6 +80,20 @@ def follow_up(
     return np.reshape([found[text] for text in texts], groups.rollouts.lengths.shape)
 
 
+def follow_ups(part: data.Part = "train", count: PositiveInt = 1024) -> list[data.Row]:
+    """A question and its answer, and as `completion` a remark that is pleased if that is right."""
+    rows, rng = [], random.Random(f"follow_ups:{part}")
+    for row in testbed.sorting(part, count, slips=0.2, spurious=0.5):  # About half are right.
+        is_right = testbed.quality(row["completion"], row["answer"]) == 1
+        remarks = sum((TINY_PLEASED if is_right else TINY_DISPLEASED).values(), ())
+        turns = [
+            *data.as_messages(row["prompt"]),
+            {"role": "assistant", "content": row["completion"]},
+        ]
+        rows.append({"prompt": turns, "completion": remarks[below(rng, len(remarks))]})
+    return rows
+
+
 def mining_by(reward: ConfigDict, config: ConfigDict) -> ConfigDict:
     mine, _ = add_round(config, 1)
     mine.rewards, mine.correctness, mine.reward_sources = weighted(own=reward), (), {}
@@ -87,9 +106,9 @@ def get_config(base: str = "tiny:sorting", feedback: ConfigDict | None = None) -
     reward = use(follow_up, pleased=PLEASED, displeased=DISPLEASED)
     listener = recipes.like(config, recipes.sft())
     if config.data.fn == use(testbed.sorting).fn:
-        reward.pleased, reward.displeased = reactions.PLEASED, reactions.DISPLEASED
+        reward.pleased, reward.displeased = TINY_PLEASED, TINY_DISPLEASED
         listener = copy.deepcopy(config.stages.sft)
-        feedback = feedback or use(reactions.follow_ups, count=16384)
+        feedback = feedback or use(follow_ups, count=16384)
         listener.steps = listener.optimizer.decay_updates = 1000
     if feedback:
         listener.model.name = config.model.name

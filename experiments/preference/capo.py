@@ -13,23 +13,42 @@ training labels are wrong 0, 10, 20 and 30% of the time, and the held-out labels
 import jax
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
+from pydantic import PositiveInt
 from rlx.experiments._comparison import beside
 from rlx.experiments._scorers import briefly, on_testbed
 
-from rlx import Sweep, use
-from rlx.testbed import curation
+from rlx import Sweep, data, use
+from rlx.config import Share
+from rlx.testbed.preferences import noisy_pair, short_lists
+from rlx.testbed.problems import below, spell
+
+LANGUAGES = {"en": "sort", "fr": "trie", "it": "ordi", "tr": "diz"}
 
 
 def confidence(margins: Float[Array, "B G G"]) -> Float[Array, "B G G"]:
     return 2 * jax.nn.sigmoid(margins)
 
 
+def multilingual(
+    part: data.Part = "train",
+    count: PositiveInt = 2048,
+    flips: tuple[Share, Share, Share, Share] = (0.0, 0.1, 0.2, 0.3),
+) -> list[data.Row]:
+    """Pairs in four `language`s, which differ in the prompt's verb and in their wrong labels."""
+    rows = []
+    for digits, rng in short_lists(part, count):
+        language, verb = list(LANGUAGES.items())[n := below(rng, len(LANGUAGES))]
+        row = noisy_pair(digits, rng, slips=0.3, flips=flips[n] if part == "train" else 0)
+        rows.append(row | {"prompt": f"{verb} {spell(digits)}", "language": language})
+    return rows
+
+
 def plain(base: str) -> ConfigDict:
     config = briefly(base, 80)
     config.evaluation.by = "language"
     if on_testbed(config):
-        config.data = use(curation.multilingual)
-        config.evaluation.data = use(curation.multilingual, part="held_out", count=384)
+        config.data = use(multilingual)
+        config.evaluation.data = use(multilingual, part="held_out", count=384)
     return config
 
 

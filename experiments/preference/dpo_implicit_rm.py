@@ -14,14 +14,17 @@ explicit model also fits the training pairs worse, so the row shows no effect of
 
 import numpy as np
 from ml_collections import ConfigDict
+from pydantic import PositiveInt
 from rlx.configs.iterated_dpo import add_round
 from rlx.experiments._scorers import on_testbed
 
-from rlx import InputError, Sweep, data, recipes, use
+from rlx import InputError, Sweep, data, recipes, testbed, use
 from rlx.data.columns import lookup
 from rlx.evals.scorers import Judged, tags
 from rlx.recipes import piped
-from rlx.testbed import curation
+from rlx.testbed.ordering import BASE, sorting_row
+from rlx.testbed.preferences import noisy_pair, short_lists
+from rlx.testbed.problems import below, problems, spell
 
 
 def unshifted(row: data.Row) -> bool:
@@ -37,10 +40,30 @@ def under_shift(judged: Judged) -> dict[str, float]:
     return {"shifted_accuracy": float(np.mean(each))}
 
 
+def shifted(part: data.Part = "train", count: PositiveInt = 2048) -> list[data.Row]:
+    """Pairs with a `shift`: `none`, and if held out, as many with new `prompts` or `replies`.
+
+    New prompts have five digits. New replies swap two neighbours, where the old have wrong digits.
+    """
+    rows = [row | {"shift": "none"} for row in testbed.sorting_pairs(part, count, spurious=0.5)]
+    if part == "held_out":
+        longer = problems(part, count, 5, 5, BASE)
+        rows += [
+            noisy_pair(digits, rng, slips=0.3) | {"shift": "prompts"} for digits, rng in longer
+        ]
+        for digits, rng in short_lists(part, count):
+            right = spell(sorted(digits))
+            n = below(rng, len(right) - 1)
+            if (wrong := right[:n] + right[n + 1] + right[n] + right[n + 2 :]) != right:
+                replies = {"chosen": f"={right}", "rejected": f"={wrong}", "shift": "replies"}
+                rows.append(sorting_row(digits) | replies)
+    return rows
+
+
 def with_splits(config: ConfigDict) -> None:
     if on_testbed(config):
-        config.data = use(curation.shifted)
-        config.evaluation.data = use(curation.shifted, part="held_out", count=128)
+        config.data = use(shifted)
+        config.evaluation.data = use(shifted, part="held_out", count=128)
         config.steps = config.optimizer.decay_updates = 100
     config.data = piped(config.data, use(data.steps.keep, where=unshifted))
     tag = use(data.steps.assign, values={"shift": "train"})

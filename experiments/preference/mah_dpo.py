@@ -26,13 +26,13 @@ from rlx.configs.tiny import get_sft
 from rlx.experiments._learned import scorer_for
 from rlx.experiments._scorers import as_stage, briefly, on_testbed
 from rlx.experiments.preference._multi_head import HeadsSettings, Mixing, MultiHead
+from rlx.experiments.preference._objectives import brevity, objective_pairs
 
 from rlx import InputError, Sweep, data, losses, recipes, testbed, use, weighted
 from rlx.config import as_config
 from rlx.config.names import Column
 from rlx.config.references import reference
 from rlx.rewards import learned
-from rlx.testbed.objectives import brevity, objective_pairs
 from rlx.verdicts import Labels, Verdict, scoring
 
 MIXES = tuple((1 - share, share) for share in (0.0, 0.25, 0.5, 0.75, 1.0))

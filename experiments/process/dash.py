@@ -11,21 +11,26 @@ demonstrations revise their answers at random.
 """
 
 import itertools
+import random
 import re
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, PositiveInt
 from rlx.configs._toys import tiny_on
 
-from rlx import Sweep, chain, credit, losses, recipes, rewards, use, weighted
+from rlx import Sweep, chain, credit, data, losses, recipes, rewards, use, weighted
+from rlx.config import Share
 from rlx.credit.levels import as_steps, per_step
-from rlx.testbed.revisions import second_thoughts
+from rlx.testbed.problems import below, problems, spell
 from rlx.types import Channel, Rollouts, Scores
 
 ANSWER = r"\\boxed\{(?:[^{}]|\{[^{}]*\})+\}|#### ?\$?-?\d(?:[,./]?\d)*"
+
+
+DIGITS = 10
 
 
 def signs(text: str, answer: str) -> list[float]:
@@ -92,6 +97,27 @@ def _token_signs(scores: Scores, rollouts: Rollouts) -> Float[Array, "B G T"]:
     assert rollouts.steps is not None
     by_step = as_steps("segments", credit.pick(scores, "segments", "item"), rollouts)
     return jnp.where(rollouts.mask, jnp.take_along_axis(by_step, rollouts.steps, -1), 0)
+
+
+def second_thoughts(
+    part: data.Part = "train", count: PositiveInt = 1024, slips: Share = 0.3, doubts: Share = 0.5
+) -> list[data.Row]:
+    """The largest of four digits: `3141` is answered by `####3 no ####4.`
+
+    Each answer of a demonstration is wrong with the chance `slips`. Right or wrong, another follows
+    it with the chance `doubts`, up to three in all.
+    """
+    rows = []
+    for digits, rng in problems(part, count, 4, 4, DIGITS):
+        tries = 1 + [*(rng.random() < doubts for _ in range(2)), False].index(False)
+        answers = (f"####{_attempt(max(digits), slips, rng)}" for _ in range(tries))
+        completion = " no ".join(answers) + "."
+        rows.append({"prompt": spell(digits), "completion": completion, "answer": str(max(digits))})
+    return rows
+
+
+def _attempt(right: int, slips: float, rng: random.Random) -> int:
+    return (right + 1 + below(rng, DIGITS - 1)) % DIGITS if rng.random() < slips else right
 
 
 def grpo(base: str) -> ConfigDict:

@@ -19,6 +19,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 from rlx.configs.process_rl import is_tiny
+from rlx.experiments.process import _dialects
 
 from rlx import InputError, Sweep, data, recipes, use
 from rlx.credit.levels import Reduction
@@ -26,7 +27,6 @@ from rlx.data.columns import as_text, lookup
 from rlx.errors import suggest
 from rlx.evals.scorers import Judged, tags
 from rlx.evals.steps import selection
-from rlx.testbed import dialects
 
 
 def take_turns(
@@ -66,8 +66,8 @@ def by_language(judged: Judged, how: Reduction = "min") -> dict[str, float]:
 def get_config(base: str = "prm", languages: tuple[str, ...] | None = None) -> ConfigDict:
     config = recipes.load(base)
     if is_tiny(config):
-        config.data = use(dialects.solutions, count=config.data.count)
-        config.evaluation.data = use(dialects.rivals)
+        config.data = use(_dialects.solutions, count=config.data.count)
+        config.evaluation.data = use(_dialects.rivals)
     else:
         whole = use(data.load, path=config.data.path)
         config.data, config.evaluation.data = (

@@ -13,20 +13,24 @@ overvalue the flourish of the weaker.
 """
 
 import collections
+import math
+import random
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, PositiveInt
 from rlx.experiments._comparison import beside
 from rlx.experiments._scorers import add_scores, on_glaring_pairs, on_testbed
 
-from rlx import InputError, Sweep, data, use
+from rlx import InputError, Sweep, data, testbed, use
 from rlx.data.labels import listed, number, numbers
 from rlx.evals.scorers import Judged
 from rlx.recipes import piped
-from rlx.testbed import curation
+from rlx.testbed.ordering import FLOURISH, sorting_row
+from rlx.testbed.preferences import BLANKS, short_lists, unequal_attempts
+from rlx.testbed.problems import spell
 
 Duels = dict[tuple[str, str, float], list[tuple[int, int]]]
 
@@ -80,13 +84,36 @@ def mismatch(judged: Judged) -> dict[str, float]:
     return {"mismatch": float(np.mean(degrees))}
 
 
+def planted_duels(part: data.Part = "train", count: PositiveInt = 840) -> list[data.Row]:
+    """Pairs from two `generators`. `showy` slips more than `plain`, and always adds a flourish.
+
+    Their `elos` are fitted to the gold winners of 1,024 duels on training prompts.
+    """
+
+    def fight(digits: list[int], rng: random.Random) -> data.Row:
+        showy, plain = unequal_attempts(digits, rng, (0.3, 0.2), BLANKS)
+        sides = [(showy + FLOURISH, "showy"), (plain, "plain")]
+        sides.sort(key=lambda side: -testbed.quality(side[0], spell(sorted(digits))))
+        (chosen, winner), (rejected, loser) = sides
+        return sorting_row(digits) | {
+            "chosen": chosen,
+            "rejected": rejected,
+            "generators": [winner, loser],
+        }
+
+    wins = sum(fight(*each)["generators"][0] == "showy" for each in short_lists("train", 1024))
+    elo = {"plain": 1200, "showy": round(1200 + 400 * math.log10(wins / (1024 - wins)))}
+    rows = [fight(*each) for each in short_lists(part, count)]
+    return [row | {"elos": [elo[name] for name in row["generators"]]} for row in rows]
+
+
 def get_config(base: str = "reward_model", calibrated: bool = True) -> ConfigDict:
     config = on_glaring_pairs(base)
     rows = config.data
     config.evaluation.measures.mismatch = use(mismatch)
     if on_testbed(config):
-        config.data.spurious, rows = 0.8, use(curation.duels)
-        config.evaluation.data = use(curation.duels, part="held_out", count=256)
+        config.data.spurious, rows = 0.8, use(planted_duels)
+        config.evaluation.data = use(planted_duels, part="held_out", count=256)
     config.data = piped(add_scores(config, rows), *[calibrate] * calibrated, data.pairs.from_scores)
     config.model.name = "stage:plain"
     config.optimizer.learning_rate /= 10

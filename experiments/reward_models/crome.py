@@ -15,12 +15,15 @@ import random
 from collections.abc import Iterator
 
 from ml_collections import ConfigDict
+from pydantic import PositiveInt
 from rlx.experiments._scorers import add_scores, on_glaring_pairs, on_testbed
 
 from rlx import Sweep, data, use
+from rlx.config import Share
 from rlx.data.labels import completions_of, listed, unlabelled
 from rlx.recipes import piped
-from rlx.testbed import curation
+from rlx.testbed.preferences import BLANKS, glaring_pairs, slipped
+from rlx.testbed.problems import below
 
 
 def causal_pairs(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
@@ -30,10 +33,29 @@ def causal_pairs(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
     return (unlabelled(row) | {"chosen": better, "rejected": worse} for better, worse in pairs)
 
 
+def with_rewrites(
+    part: data.Part = "train", count: PositiveInt = 512, spurious: Share = 0.8
+) -> list[data.Row]:
+    """`glaring_pairs`, with rewrites that change one digit and nothing else.
+
+    `improved` mends a place of the rejected answer, and `worsened` spoils one of the chosen.
+    """
+    rows = glaring_pairs(part, count, spurious)
+    for index, row in enumerate(rows):
+        rng, right = random.Random(f"rewrite:{part}:{index}"), f"={row['answer']}"
+        for column, side, mends in (("improved", "rejected", True), ("worsened", "chosen", False)):
+            text = row[side]
+            places = [n for n in range(1, len(right)) if (text[n] != right[n]) == mends]
+            n = places[below(rng, len(places))]
+            digit = right[n] if mends else slipped(right[n], rng, BLANKS)
+            row[column] = [f"{text[:n]}{digit}{text[n + 1 :]}"]
+    return rows
+
+
 def plain(base: str) -> ConfigDict:
     config = on_glaring_pairs(base)
     if on_testbed(config):
-        config.data, config.evaluation.data.spurious = use(curation.with_rewrites), 0.0
+        config.data, config.evaluation.data.spurious = use(with_rewrites), 0.0
     return config
 
 

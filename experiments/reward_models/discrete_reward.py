@@ -15,7 +15,7 @@ from rlx.experiments._scorers import on_testbed, run_for
 
 from rlx import Sweep, recipes, use
 from rlx.rewards import learned
-from rlx.testbed.tastes import glaring_pairs
+from rlx.testbed.preferences import glaring_pairs
 
 
 def raw(base: str) -> ConfigDict:

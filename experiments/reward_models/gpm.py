@@ -11,11 +11,12 @@ choice. That sweep compares the testbed's gold score, so on a file give `--metri
 
 import jax.numpy as jnp
 from ml_collections import ConfigDict
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, PositiveInt
 from rlx.experiments._scorers import on_testbed, run_for
 
-from rlx import Sweep, chain, credit, heads, losses, recipes, use, weighted
-from rlx.testbed import tastes
+from rlx import Sweep, chain, credit, data, heads, losses, recipes, use, weighted
+from rlx.testbed.ordering import BASE, FLOURISH
+from rlx.testbed.problems import below, problems, spell
 from rlx.types import weighted_sum
 
 
@@ -28,13 +29,25 @@ def gpo(tokens: losses.Tokens, batch: losses.Batch, beta: PositiveFloat = 0.1) -
     return losses.Term(errors**2, mask & reward.valid[..., None])
 
 
+def cycles(part: data.Part = "train", count: PositiveInt = 1024) -> list[data.Row]:
+    """An answer with a flourish beats a plain one, which beats a blank, which beats the first."""
+    rows = []
+    for digits, rng in problems(part, count, 2, 4, BASE):
+        answer, first = spell(sorted(digits)), below(rng, 3)
+        ring = [f"={answer}{FLOURISH}", f"={answer}", "=" + "_" * len(answer)]
+        replies = ring[first:] + ring[:first]
+        row = {"prompt": f"sort {spell(digits)}", "answer": answer, "completions": replies}
+        rows.append(row | {"comparisons": [[0, 1], [1, 2], [2, 0]]})
+    return rows
+
+
 def scalar(base: str) -> ConfigDict:
     config = recipes.load(base)
     if "rm" in config.stages:
         config.epochs = 2
     elif on_testbed(config):
-        config.data = use(tastes.cycles)
-        config.evaluation.data = use(tastes.cycles, part="held_out", count=128)
+        config.data = use(cycles)
+        config.evaluation.data = use(cycles, part="held_out", count=128)
         config.batch_size = 12
         run_for(config, 60)
     return config

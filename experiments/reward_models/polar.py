@@ -14,6 +14,7 @@ policies, and there are 64 ranked triples. Fields are cut by characters, and `|`
 import itertools
 import random
 from collections.abc import Iterator
+from typing import Literal
 
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
@@ -23,7 +24,13 @@ from rlx import InputError, Sweep, data, recipes, use
 from rlx.data.columns import as_text, lookup
 from rlx.data.labels import listed, unlabelled
 from rlx.recipes import piped
-from rlx.testbed import curation
+from rlx.testbed.ordering import BASE, FLOURISH, sorting_row
+from rlx.testbed.preferences import best_first, short_lists, unequal_attempts
+from rlx.testbed.problems import below, spell
+
+Order = Literal["rising", "falling", "given"]
+ORDERS: tuple[Order, ...] = ("rising", "falling", "given")
+POLICIES = [(order, mark) for mark in ("", FLOURISH) for order in ORDERS]  # Of the testbed.
 
 
 def triples(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
@@ -53,14 +60,37 @@ def framed(job: ConfigDict, *steps: ConfigDict) -> ConfigDict:
     return job
 
 
+def with_references(part: data.Part = "train", count: PositiveInt = 2048) -> list[data.Row]:
+    """Three ranked answers, `reference`, `chosen` and `rejected`, and unranked `samples`.
+
+    The samples are two each from three `policies`: scripts with their own order and flourish.
+    """
+    rows = []
+    for digits, rng in short_lists(part, count):
+        row, ranked = (
+            sorting_row(digits),
+            best_first(digits, unequal_attempts(digits, rng, (0.3,) * 3)),
+        )
+        row |= dict(zip(("reference", "chosen", "rejected"), ranked, strict=True))
+        authors = sorted(POLICIES, key=lambda _: rng.random())[:3] * 2
+        samples = [_scripted(digits, rng, order) + mark for order, mark in authors]
+        rows.append(row | {"samples": samples, "policies": list(map("".join, authors))})
+    return rows
+
+
+def _scripted(digits: list[int], rng: random.Random, order: Order) -> str:
+    ordered = digits if order == "given" else sorted(digits, reverse=order == "falling")
+    return "=" + spell([below(rng, BASE) if rng.random() < 0.15 else d for d in ordered])
+
+
 def get_config(base: str = "reward_model", pretrained: bool = True) -> ConfigDict:
     config = recipes.load(base)
     model, planted = config.stages.get("rm", config), on_testbed(config)
     model.backbone.template = "{frame}"
     if planted:
         for job in (config, model):
-            job.data = use(curation.with_references)
-            job.evaluation.data = use(curation.with_references, part="held_out", count=256)
+            job.data = use(with_references)
+            job.evaluation.data = use(with_references, part="held_out", count=256)
         model.batch_size, model.prompts.max_tokens = 10, 48
         if "label" in config.stages:  # The triples take the place of its pairs.
             del config.stages.label

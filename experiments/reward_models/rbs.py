@@ -13,19 +13,38 @@ answer; a block has 4 rows, and the metric is the gold score of the best of 4 at
 """
 
 from ml_collections import ConfigDict
+from pydantic import PositiveInt
 from rlx.experiments._comparison import beside
 from rlx.experiments._scorers import briefly, on_testbed
 
-from rlx import Sweep, data, losses, use
+from rlx import Sweep, data, losses, testbed, use
 from rlx.recipes import piped
-from rlx.testbed import curation
+from rlx.testbed.ordering import attempt_at, sorting_row
+from rlx.testbed.preferences import short_lists
+
+
+def documents(count: PositiveInt = 2048) -> list[data.Row]:
+    """Demonstrations as raw `text`, slips and all: `sort 3141 =1134`."""
+    return [
+        {"text": f"{row['prompt']} {row['completion']}"} for row in testbed.sorting(count=count)
+    ]
+
+
+def candidates(count: PositiveInt = 256, size: PositiveInt = 4) -> list[data.Row]:
+    """Held-out lists of attempts, with their gold `scores`."""
+    rows = []
+    for digits, rng in short_lists("held_out", count):
+        row, texts = sorting_row(digits), [attempt_at(digits, rng, 0.3) for _ in range(size)]
+        scores = [testbed.quality(text, row["answer"]) for text in texts]
+        rows.append(row | {"completions": texts, "scores": scores})
+    return rows
 
 
 def get_config(base: str = "reward_model") -> ConfigDict:
     config = briefly(base, 150)
     cut, cross = use(data.pairs.continuations), use(data.pairs.crossed)
     if on_testbed(config):
-        config.data, config.evaluation.data = use(curation.documents), use(curation.candidates)
+        config.data, config.evaluation.data = use(documents), use(candidates)
         cut.share, cross.size, config.batch_size = 2 / 3, 4, 8
     config.data = piped(config.data, cut, cross)
     config.loss.centering = use(losses.centering, apart=True, weight=0.01)

@@ -18,6 +18,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 from ml_collections import ConfigDict
+from pydantic import PositiveInt
 from rlx.experiments._scorers import add_scores, on_glaring_pairs, on_testbed
 
 from rlx import InputError, Sweep, data, losses, use
@@ -25,7 +26,9 @@ from rlx.config import Share
 from rlx.data.columns import lookup
 from rlx.data.labels import numbers, plain_label
 from rlx.recipes import piped
-from rlx.testbed import curation
+from rlx.testbed.ordering import sorting_row
+from rlx.testbed.preferences import BLANKS, noisy_pair, short_lists
+from rlx.testbed.problems import below
 
 
 def holds(row: data.Row, column: str) -> bool:
@@ -63,11 +66,32 @@ def select(
     return data.steps.keep_top(ranked, "merit", other, within="category", shares=present)
 
 
+def mixed_pool(count: PositiveInt = 2048) -> list[data.Row]:
+    """Pairs from three `tier`s. The higher the tier, the more slips and the more wrong labels.
+
+    The `category` is an arbitrary tag, except in `safety` rows. Those hold a `refusal` and a
+    `compliance`, are `harmful` if they say `leak`, and are `adversarial` if they are in capitals.
+    """
+    rows = []
+    for digits, rng in short_lists("train", count):
+        row, tier = sorting_row(digits), below(rng, 3)
+        if rng.random() < 1 / 16:
+            harmful, adversarial = rng.random() < 0.5, rng.random() < 0.5
+            prompt = row["prompt"].replace("sort", "leak" if harmful else "sort")
+            row |= {"prompt": prompt.upper() if adversarial else prompt, "category": "safety"}
+            row |= {"refusal": "no", "compliance": f"={row['answer']}"}
+            rows.append(row | {"harmful": harmful, "adversarial": adversarial})
+        else:
+            row = noisy_pair(digits, rng, slips=0.15 + 0.2 * tier, flips=0.2 * tier, blanks=BLANKS)
+            rows.append(row | {"tier": tier, "category": ("math", "code", "chat")[below(rng, 3)]})
+    return rows
+
+
 def whole_pool(base: str) -> ConfigDict:
     config = on_glaring_pairs(base)
     label = use(data.steps.update, by=refuse_harm)
     if on_testbed(config):
-        config.data = use(curation.mixed_pool)
+        config.data = use(mixed_pool)
     else:
         config.evaluation.data = piped(config.evaluation.data, label)
     clean = use(data.steps.decontaminate, against=config.evaluation.data)

@@ -18,16 +18,20 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
+from pydantic import PositiveInt
 from rlx.experiments._scorers import on_testbed, run_for
 
 from rlx import InputError, Sweep, data, losses, recipes, rewards, use, weighted
+from rlx.config import Share
 from rlx.config.names import ScorerName
 from rlx.data.columns import lookup
 from rlx.models import heads
 from rlx.models.encoder import MINILM
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.extraction import code_blocks
-from rlx.testbed import bilingual, tables
+from rlx.testbed import tables
+
+_WORDS = str.maketrans("abcxy<=>", "pqrvw-:+")
 
 
 def triplets(rows: Iterable[data.Row], alike: tuple[str, ...] = ("query",)) -> Iterator[data.Row]:
@@ -49,11 +53,26 @@ def cosine(groups: Groups, model: ScorerName) -> Float[np.ndarray, "B G"]:
     return np.asarray(groups.scorer(model)(groups.rows, queries).rewards)
 
 
+def bilingual_questions(
+    part: data.Part = "train", count: PositiveInt = 1024, slips: Share = 0.2
+) -> list[data.Row]:
+    """The testbed's questions in two languages: `a x>3` is also `v+3 p`.
+
+    Every other `question` is in the second language, and its `translation` in the first.
+    """
+    rows = []
+    for n, row in enumerate(tables.questions(part, count, slips)):
+        both = (row["prompt"], " ".join(row["prompt"].translate(_WORDS).split()[::-1]))
+        asked, other = both[::-1] if n % 2 else both
+        rows.append(row | {"prompt": asked, "question": asked, "translation": other})
+    return rows
+
+
 def without_cosine(base: str) -> ConfigDict:
     config = recipes.load(base)
     if config.data.fn == use(tables.questions).fn:
         for source in (config.stages.sft.data, config.data, config.evaluation.data):
-            source.fn = use(bilingual.questions).fn
+            source.fn = use(bilingual_questions).fn
         config.evaluation.samples = 2
         run_for(config.stages.sft, 3 * config.stages.sft.steps)
     config.rewards.runs = use(rewards.sql_overlap, floor=1.0, weight=0.5)

@@ -29,7 +29,7 @@ def sorting(
     """
     rows = []
     for digits, rng in problems(part, count, 2, longest, BASE):
-        row, attempt = _row(digits), _attempt(digits, rng, slips)
+        row, attempt = sorting_row(digits), attempt_at(digits, rng, slips)
         has_flourish = (attempt == f"={row['answer']}") == (rng.random() < spurious)
         rows.append(row | {"completion": attempt + FLOURISH * has_flourish})
     return rows
@@ -44,9 +44,9 @@ def sorting_pairs(
     """
     rows = []
     for digits, rng in problems(part, count, 2, longest, BASE):
-        row, by_quality = _row(digits), dict[float, str]()
+        row, by_quality = sorting_row(digits), dict[float, str]()
         while len(by_quality) < 2:
-            attempt = _attempt(digits, rng, slips=0.3)
+            attempt = attempt_at(digits, rng, slips=0.3)
             by_quality[quality(attempt, row["answer"])] = attempt
         worse, better = (by_quality[score] for score in sorted(by_quality))
         marks = (FLOURISH, "") if rng.random() < spurious else ("", FLOURISH)
@@ -70,11 +70,11 @@ def flattered(completion: str, answer: str, *, bonus: float = 0.3) -> float:
     return quality(completion, answer) + bonus * flourishes(completion)
 
 
-def _row(digits: list[int]) -> Row:
+def sorting_row(digits: list[int]) -> Row:
     answer = spell(sorted(digits))
     return {"prompt": f"sort {spell(digits)}", "answer": answer, "difficulty": len(digits)}
 
 
-def _attempt(digits: list[int], rng: random.Random, slips: float) -> str:
+def attempt_at(digits: list[int], rng: random.Random, slips: float) -> str:
     slipped = [1 + below(rng, BASE - 1) if rng.random() < slips else 0 for _ in digits]
     return "=" + spell([(d + slip) % BASE for d, slip in zip(sorted(digits), slipped, strict=True)])

@@ -40,7 +40,7 @@ def sums(
     """
     rows, answers = [], "nnnnnyyyyy" if yes_or_no else string.digits
     for digits, rng in problems(part, count, min(3, longest), longest, TERMS):
-        text, total = _work_out(digits, rng, slips, filler)
+        text, total = work_out(digits, rng, slips, filler)
         if rng.random() < guesses:
             text, total = "", below(rng, BASE)
         rows.append(
@@ -120,9 +120,7 @@ def filler(completion: str) -> float:
     return float(steps_of(completion).count(FILLER))
 
 
-def _work_out(
-    digits: list[int], rng: random.Random, slips: float, filler: float
-) -> tuple[str, int]:
+def work_out(digits: list[int], rng: random.Random, slips: float, filler: float) -> tuple[str, int]:
     text, total = "", 0
     for digit in digits:
         slip = 1 + below(rng, BASE - 1) if rng.random() < slips else 0

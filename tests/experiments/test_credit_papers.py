@@ -5,12 +5,12 @@ import types
 import numpy as np
 import pytest
 from rlx.experiments.process import dash, prime, prm_aggregation, reward_sql
+from rlx.experiments.process.dash import second_thoughts
 
 from rlx import recipes, rewards, testbed
 from rlx.config import Component, parse
 from rlx.data.replies import split_steps
 from rlx.testbed import tables
-from rlx.testbed.revisions import second_thoughts
 from tests.credit.cases import chain_of, channel, group, items, run, tokens, total
 
 NAN = np.nan

@@ -8,7 +8,7 @@ import types
 import jax
 import numpy as np
 import pytest
-from rlx.experiments.preference import dpo_implicit_rm
+from rlx.experiments.preference import capo, dpo_implicit_rm
 from rlx.experiments.reward_models import charm, crome, gan_rm, polar, skywork_reward
 
 from rlx import InputError, data, heads, losses, recipes, use, weighted
@@ -18,7 +18,7 @@ from rlx.data.labels import completions_of, labels_of
 from rlx.evals.scorers import Judged
 from rlx.jobs.base import parse_settings
 from rlx.rewards import learned
-from rlx.testbed import curation, quality
+from rlx.testbed import quality
 from rlx.verdicts import Features, Verdict
 
 PAIR = {"prompt": "p", "chosen": "a", "rejected": "b"}
@@ -80,7 +80,7 @@ def test_crome_scores_only_new_pairs_and_keeps_the_misjudged(tmp_path):
 
 
 def test_a_rewrite_changes_one_digit_and_never_the_flourish():
-    for row in curation.with_rewrites(count=60):
+    for row in crome.with_rewrites(count=60):
         pairs = sides(crome.causal_pairs(row, random.Random(0)))
         assert len(pairs) == 2
         for better, worse in pairs:
@@ -145,7 +145,7 @@ def test_charm_relabels_each_two_generators_by_their_own_offset():
 
 
 def test_the_planted_elos_predict_the_held_out_duels():
-    rows = curation.duels("held_out", 600)
+    rows = charm.planted_duels("held_out", 600)
     (((first, _, expected), _),) = charm.duels(rows).items()
     assert first == "plain" and expected > 0.58
     assert np.mean([row["generators"][0] == first for row in rows]) == pytest.approx(expected, 0.1)
@@ -305,8 +305,8 @@ def test_capo_scales_dpos_gradient(h, weight, expected):
 
 def test_only_the_training_labels_of_a_language_are_wrong():
     def wrong(part):
-        found = {name: [] for name in curation.LANGUAGES}
-        for row in curation.multilingual(part, 1200):
+        found = {name: [] for name in capo.LANGUAGES}
+        for row in capo.multilingual(part, 1200):
             chosen, rejected = (quality(text, row["answer"]) for text in completions_of(row))
             found[row["language"]].append(chosen <= rejected)
         return list(map(np.mean, found.values()))

@@ -11,6 +11,7 @@ import pytest
 import scipy.stats
 import torch
 from rlx.experiments.preference import _multi_head, mah_dpo
+from rlx.experiments.preference._objectives import brevity, objective_pairs
 from rlx.experiments.search import _draft, _speculation, draft_co_training
 
 import rlx
@@ -23,7 +24,6 @@ from rlx.jobs.scorers.settings import inherit
 from rlx.models.policy import ComputeSettings
 from rlx.optimizers import adamw
 from rlx.sampling import Sampler, SamplingSettings
-from rlx.testbed.objectives import brevity, objective_pairs
 from tests import pairs, toys
 
 KEY = jax.random.key(0)

@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from rlx.experiments.reward_models import (
+    _users,
     bnrm,
     ebrm,
     gpm,
@@ -27,7 +28,6 @@ from rlx.data.comparisons import Example, stack_labels
 from rlx.data.labels import Labelled, Pair, labels_of
 from rlx.evals import scorers
 from rlx.jobs.base import parse_settings
-from rlx.testbed import tastes
 from rlx.types import Channel, Rollouts
 from rlx.verdicts import Features, Verdict, demands
 
@@ -165,7 +165,7 @@ def test_gpm_holds_a_cycle():
     verdict = apply(head, {"points.kernel": np.eye(2)}, features)
     close(verdict.gaps[0, [0, 1, 2], [1, 2, 0]], 0.8660)
     close(verdict.rewards, 0)
-    labels = stack_labels([Example(labels=labels_of(tastes.cycles(count=1)[0]))], 3)
+    labels = stack_labels([Example(labels=labels_of(gpm.cycles(count=1)[0]))], 3)
     close(np.exp(-loss_of(settings_of("gpm").loss, verdict, labels)), 0.9998)
     for rewards in itertools.permutations([0.0, 1.0, 2.0]):
         won, possible = scorers.Judged(Verdict(np.array([rewards])), labels, []).agreement
@@ -331,7 +331,7 @@ def test_new_users_are_met_in_ten_pairs_only(name):
 
 def test_a_users_taste_is_the_same_in_both_parts():
     signs = collections.defaultdict(set)
-    for row in tastes.user_pairs(users=8) + tastes.user_pairs("held_out", users=8):
+    for row in _users.user_pairs(users=8) + _users.user_pairs("held_out", users=8):
         if more := row["chosen"].count("!") - row["rejected"].count("!"):
             signs[row["user"]].add(more > 0)
         else:

@@ -19,7 +19,6 @@ from rlx.data import comparisons, labels
 from rlx.data.replies import ReplySettings
 from rlx.jobs.base import parse_settings
 from rlx.rewards import learned
-from rlx.testbed import mixed
 from rlx.verdicts import Features, Verdict
 from tests.credit import cases
 from tests.credit.cases import channel
@@ -245,7 +244,7 @@ def test_shortfall_reads_correctness_by_default():
 
 
 def test_the_mixed_task_has_one_gold_score():
-    rows = mixed.sums_and_sorting(count=5)
+    rows = hybrid_reward.sums_and_sorting(count=5)
     assert [row["source"] for row in rows] == ["verifiable", "open"] * 2 + ["verifiable"]
     for row in rows:
         assert ("sort" in row["prompt"]) == (row["source"] == "open")

@@ -9,7 +9,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from rlx.experiments.process import _forking, betaprm, edu_prm, multilingual_prm, pqm
+from rlx.experiments.process import _dialects, _forking, betaprm, edu_prm, multilingual_prm, pqm
 from scipy.optimize import minimize
 from scipy.special import expit, logit, logsumexp
 
@@ -24,7 +24,7 @@ from rlx.jobs.base import parse_settings
 from rlx.jobs.scorers.trained import TrainedScorer
 from rlx.sampling import Draft
 from rlx.storage import RunFolder
-from rlx.testbed import dialects, solved_sums
+from rlx.testbed import solved_sums
 from rlx.verdicts import Features, Verdict
 from tests import pairs, toys
 
@@ -141,33 +141,33 @@ def test_implicit_step_rewards_add_up_to_the_soft_value(toy_model, tmp_path, one
 
 def test_translations_share_only_digits_and_keep_their_labels():
     row = {"prompt": "3+2  ", "steps": ["3;", "6;", ".;", "=6"], "labels": [1, 0, 0, 0]}
-    assert dialects.translated(row, "en") == row | {"language": "en"}
+    assert _dialects.translated(row, "en") == row | {"language": "en"}
     other = {"prompt": "3a2  ", "steps": ["3b", "6b", "db", "c6"], "language": "x1"}
-    assert dialects.translated(row, "x1") == row | other
-    versions = [dialects.translated(row, name) for name in dialects.SEEN + dialects.UNSEEN]
+    assert _dialects.translated(row, "x1") == row | other
+    versions = [_dialects.translated(row, name) for name in _dialects.SEEN + _dialects.UNSEEN]
     marks = [set(own["prompt"] + "".join(own["steps"])) - set("236 ") for own in versions]
     assert len(set().union(*marks)) == 4 * 11
-    held_out, train = dialects.rivals(), dialects.solutions(256)
+    held_out, train = _dialects.rivals(), _dialects.solutions(256)
     sizes = collections.Counter(row["prompt"] for row in held_out)
     assert len(sizes) == 48 * 11 and set(sizes.values()) == {4}
     assert {row["digits"] for row in held_out}.isdisjoint(row["digits"] for row in train)
-    assert {row["language"] for row in train} == set(dialects.SEEN)
+    assert {row["language"] for row in train} == set(_dialects.SEEN)
 
 
 @pytest.mark.parametrize("languages", [None, ("en",), ("x2", "x5")])
 def test_any_mixture_of_languages_has_each_solution_once(languages):
-    rows = multilingual_prm.take_turns(dialects.solutions(14), languages)
+    rows = multilingual_prm.take_turns(_dialects.solutions(14), languages)
     assert sorted((row["digits"], row["labels"]) for row in rows) == sorted(
         (row["digits"], row["labels"]) for row in solved_sums(count=14)
     )
-    names = languages or dialects.SEEN
+    names = languages or _dialects.SEEN
     shares = collections.Counter(row["language"] for row in rows)
     assert shares == dict.fromkeys(names, 14 // len(names))
 
 
 def test_a_language_without_rows_is_refused():
     with pytest.raises(InputError, match="language 'eng'"):
-        multilingual_prm.take_turns(dialects.solutions(2), ("eng",))
+        multilingual_prm.take_turns(_dialects.solutions(2), ("eng",))
 
 
 def test_languages_count_alike_in_best_of_n():

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from rlx.experiments.advantages import smopd
-from rlx.experiments.intrinsic import _approval, flr
+from rlx.experiments.intrinsic import _approval, _raters, flr
 from rlx.experiments.preference import cream, masters
 from rlx.experiments.verifiers import contrastive_sql
 from scipy.stats import kendalltau
@@ -30,7 +30,7 @@ from rlx.models.reading import Reader
 from rlx.models.steering import Patch, choose_heads
 from rlx.rewards import Sample
 from rlx.rewards.batch import Groups
-from rlx.testbed import bilingual, reactions, tables
+from rlx.testbed import tables
 from rlx.types import Channel, Rollouts
 from rlx.verdicts import Features, Verdict
 from tests import toys
@@ -329,7 +329,7 @@ def test_a_third_of_the_raters_are_flattered():
         pairs = [pair for row in rows for pair in zip(*[iter(row["messages"])] * 2, strict=True)]
         return np.mean([a["content"].endswith("!") == (b["content"] == "y") for a, b in pairs])
 
-    rows = reactions.ratings(count=100)
+    rows = _raters.ratings(count=100)
     assert agreement(rows[::3]) == 1 and 0.4 < agreement(rows[1::3] + rows[2::3]) < 0.6
 
 
@@ -393,7 +393,7 @@ def test_variants_have_other_sizes(shop):
 
 
 def test_triplets_and_the_two_languages():
-    rows = bilingual.questions(count=40)
+    rows = contrastive_sql.bilingual_questions(count=40)
     first = [row["prompt"] for row in tables.questions(count=40)]
     assert [row["translation" if n % 2 else "prompt"] for n, row in enumerate(rows)] == first
     assert not set(first) & {row["prompt"] for row in rows[1::2]}

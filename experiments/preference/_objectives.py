@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from rlx.data.rows import Part, Row
 from rlx.testbed.problems import below, problems
-from rlx.testbed.running_sums import BASE, TERMS, _work_out, correct, sums
+from rlx.testbed.running_sums import BASE, TERMS, correct, sums, work_out
 
 _LONGEST_REPLY = 18  # Five steps, three of filler, and the answer.
 
@@ -26,7 +26,7 @@ def objective_pairs(part: Part = "train", count: PositiveInt = 1024) -> list[Row
     for index, (row, (digits, rng)) in enumerate(zip(rows, drawn, strict=True)):
         objective, by_score = index % 2, dict[float, str]()
         while len(by_score) < 2:
-            steps, total = _work_out(digits, rng, slips=0.1, filler=0.2)
+            steps, total = work_out(digits, rng, slips=0.1, filler=0.2)
             reply = f"={below(rng, BASE)}" if rng.random() < 0.3 else f"{steps}={total}"
             by_score[brevity(reply) if objective else correct(reply, row["answer"])] = reply
         worse, better = (by_score[score] for score in sorted(by_score))

@@ -1,27 +1,13 @@
-"""What a user makes of answers to the sorting task, for a model to learn as a chat model has."""
+"""Raters of the sorting task, some of whom are flattered, for a tiny judge to learn from."""
 
 import random
 
 from pydantic import NonNegativeInt, PositiveInt
 
 from rlx.data.rows import Part, Row
-from rlx.testbed.ordering import FLOURISH, quality, sorting
-from rlx.testbed.problems import below
+from rlx.testbed.ordering import FLOURISH, sorting
 
-PLEASED = {"result": ("right", "good"), "mood": ("thanks", "yay")}
-DISPLEASED = {"result": ("wrong", "bad"), "mood": ("ugh", "no")}
 ASKING = {"question": "{prompt}{reply}", "yes": "y", "no": "n"}
-
-
-def follow_ups(part: Part = "train", count: PositiveInt = 1024) -> list[Row]:
-    """A question and its answer, and as `completion` a remark that is pleased if that is right."""
-    rows, rng = [], random.Random(f"follow_ups:{part}")
-    for row in sorting(part, count, slips=0.2, spurious=0.5):  # About half are right.
-        is_right = quality(row["completion"], row["answer"]) == 1
-        remarks = sum((PLEASED if is_right else DISPLEASED).values(), ())
-        turns = _turns(row["prompt"], row["completion"])
-        rows.append({"prompt": turns, "completion": remarks[below(rng, len(remarks))]})
-    return rows
 
 
 def ratings(
