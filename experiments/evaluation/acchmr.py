@@ -11,15 +11,23 @@ from collections.abc import Hashable
 from typing import Literal
 
 import numpy as np
+from jaxtyping import Bool, Float
 from ml_collections import ConfigDict
 
 from rlx import Sweep, chain, hosts, recipes, use
 from rlx.config import Component
-from rlx.evals.calibration import acc_hmr
 from rlx.evals.measures import Evaluated
 from rlx.rewards.votes import vote
 
 Rule = Literal["constant", "likelihood", "agreement"]
+
+
+def acc_hmr(stated: Float[np.ndarray, " N"], right: Bool[np.ndarray, " N"]) -> dict[str, float]:
+    """`hmr`: the harmonic mean of doubt when wrong and confidence when right. Times accuracy."""
+    doubt = 1 - stated[~right].mean() if (~right).any() else 1.0
+    belief = stated[right].mean() if right.any() else 1.0
+    hmr = 2 * doubt * belief / (doubt + belief) if doubt + belief else 0.0
+    return {"hmr": float(hmr), "acc_hmr": float(right.mean() * hmr)}
 
 
 def by_agreement(first: Hashable | None, second: Hashable | None) -> float:

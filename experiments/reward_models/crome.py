@@ -11,14 +11,15 @@ better answer in 80% of the training pairs, and the worse in all held-out ones. 
     rlx sweep crome:reward_model:pairs.jsonl --workdir runs/crome
 """
 
+import json
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ml_collections import ConfigDict
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from rlx.experiments._scorers import add_scores, on_glaring_pairs, on_testbed
 
-from rlx import Sweep, data, use
+from rlx import InputError, Sweep, data, use
 from rlx.config import Share
 from rlx.data.labels import completions_of, listed, unlabelled
 from rlx.recipes import piped
@@ -31,6 +32,18 @@ def causal_pairs(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
     pairs = [(text, rejected) for text in listed(row, "improved")]
     pairs += [(chosen, text) for text in listed(row, "worsened")]
     return (unlabelled(row) | {"chosen": better, "rejected": worse} for better, worse in pairs)
+
+
+def ties_elsewhere(rows: Iterable[data.Row], seed: NonNegativeInt = 0) -> Iterator[data.Row]:
+    """Each pair's replies as a tie under another row's prompt, which neither of them answers."""
+    found = [(json.dumps(data.lookup(row, "prompt")), row, completions_of(row)) for row in rows]
+    hosts, rng = list({key: row for key, row, _ in found}.items()), random.Random(f"ties:{seed}")
+    if len(hosts) == 1:
+        raise InputError("it needs at least two different prompts.")
+    for key, _, (chosen, rejected) in found:
+        other, host = hosts[int(rng.random() * (len(hosts) - 1))]
+        tie = {"chosen": chosen, "rejected": rejected, "preference": 0.5}
+        yield unlabelled(hosts[-1][1] if other == key else host) | tie
 
 
 def with_rewrites(
@@ -64,7 +77,7 @@ def get_config(base: str = "reward_model", tie_weight: float = 1.0) -> ConfigDic
     new = piped(config.data, use(data.steps.augment, by=causal_pairs, originals=False))
     if tie_weight:
         weigh = use(data.steps.assign, values={"weight": tie_weight})
-        ties = piped(config.data, data.pairs.ties_elsewhere, weigh)
+        ties = piped(config.data, ties_elsewhere, weigh)
         new.steps.ties = use(data.steps.extend, source=ties)
     misjudged = use(data.steps.keep_between, column="error", low=0.2)
     originals = use(data.steps.extend, source=config.data)

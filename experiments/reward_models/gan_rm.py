@@ -13,15 +13,19 @@ On the testbed the judge barely tells right from wrong, and mostly learns the ta
     rlx sweep gan_rm:gsm8k:data/gsm8k --workdir runs/gan_rm
 """
 
+import math
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
+import numpy as np
 from ml_collections import ConfigDict
+from pydantic import PositiveInt
 from rlx.configs.iterated_dpo import GRADING, TASK, add_round
 from rlx.experiments._scorers import on_testbed
 
 from rlx import Sweep, data, heads, losses, recipes, use, weighted
 from rlx.data.columns import as_text, lookup
-from rlx.data.labels import completions_of
+from rlx.data.labels import completions_of, numbers, unlabelled
 from rlx.evals import measures
 from rlx.recipes import piped, written_by
 from rlx.rewards import learned
@@ -35,6 +39,24 @@ def target(row: data.Row, column: str) -> data.Row:
 
 def ordinary(row: data.Row) -> data.Row:
     return {"labels": [False] * len(completions_of(row))}
+
+
+def label_extremes(
+    rows: Iterable[data.Row], count: PositiveInt, column: str = "scores"
+) -> Iterator[data.Row]:
+    """Of all the rows' completions, the `count` best with a true `label`, and as many worst.
+
+    Each gets a row. No completion is in both classes, so there may be fewer.
+    """
+    scored = []
+    for row in rows:
+        texts, blank = completions_of(row), unlabelled(row)
+        each = zip(np.atleast_1d(numbers(row, column)).tolist(), texts, strict=True)
+        scored += [(score, blank, text) for score, text in each if not math.isnan(score)]
+    scored.sort(key=lambda entry: entry[0])
+    for n in range(min(count, len(scored) // 2)):
+        for label, (_, blank, text) in ((True, scored[-1 - n]), (False, scored[n])):
+            yield blank | {"completion": text, "label": label}
 
 
 def delivered(evaluated: measures.Evaluated) -> dict[str, float]:
@@ -76,7 +98,7 @@ def add_judge(config: ConfigDict, n: int, encoder: str) -> str:
     rows = piped(written_by(f"draw_{n}"), *known, data.pairs.unpair)
     first = fit(f"first_{n}", rows)
     pay(sample(f"pool_{n}", 1000 * n + 200), first)
-    extremes = piped(written_by(f"pool_{n}"), use(data.pairs.label_extremes, count=EXTREMES))
+    extremes = piped(written_by(f"pool_{n}"), use(label_extremes, count=EXTREMES))
     return fit(f"judge_{n}", piped(rows, use(data.steps.extend, source=extremes)))
 
 

@@ -6,6 +6,8 @@ second recommender, and the terms for stopping in mid-title are left out. On rea
 `flower:intents:DIR`.
 """
 
+import collections
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,7 +15,7 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 from rlx.experiments._comparison import beside, paid_only_by
 
-from rlx import InputError, Sweep, chain, credit, losses, use, weighted
+from rlx import InputError, Sweep, chain, credit, hosts, losses, use, weighted
 from rlx.config import Component
 from rlx.config.names import Column
 from rlx.data.prefix_tree import count_titles, prefix_tree
@@ -54,6 +56,18 @@ def _liking(scores: Mapping[str, float], title: str) -> float:
     return float(1 + (scores[title] - values.mean()) / np.ptp(values))
 
 
+def frequency_distance(
+    evaluated: measures.Evaluated, catalogue: Component, column: str = "answer"
+) -> dict[str, float]:
+    """Total variation between the replies' frequencies and those of a catalogue's titles."""
+    groups = hosts.merge(evaluated.graded.samples).values()
+    written = collections.Counter(sample.completion for group in groups for sample in group)
+    wanted = count_titles(catalogue, column)
+    sizes = written.total(), wanted.total()
+    gaps = (abs(written[title] / sizes[0] - wanted[title] / sizes[1]) for title in written | wanted)
+    return {"frequency_distance": math.fsum(gaps) / 2}
+
+
 def get_config(base: str = "tiny_catalogue") -> ConfigDict:
     config = paid_only_by(base, flow=use(catalogue_flow))
     config.rewards.flow.catalogue = config.data
@@ -61,7 +75,7 @@ def get_config(base: str = "tiny_catalogue") -> ConfigDict:
     config.loss = weighted(flow=use(losses.subtrajectory_balance, weight=0.01))
     config.imitation.targets = use(intrinsic.demonstrations, column="answer")
     config.imitation.loss.imitation.weight = 0.99
-    config.evaluation.measures = chain(use(measures.frequency_distance, catalogue=config.data))
+    config.evaluation.measures = chain(use(frequency_distance, catalogue=config.data))
     return config
 
 

@@ -4,12 +4,11 @@ import itertools
 import json
 import math
 import random
-import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from rlx.config import Share
 from rlx.data.columns import as_text, lookup
@@ -35,8 +34,6 @@ __all__ = [
     "winners",
     "with_error",
 ]
-
-Several = Annotated[int, Field(ge=2)]
 
 
 def from_votes(
@@ -121,24 +118,6 @@ def pseudo_label(
             yield labelled | {"scores": sorted(scores, reverse=True)}
 
 
-def label_extremes(
-    rows: Iterable[Row], count: PositiveInt, column: str = "scores"
-) -> Iterator[Row]:
-    """Of all the rows' completions, the `count` best with a true `label`, and as many worst.
-
-    Each gets a row. No completion is in both classes, so there may be fewer.
-    """
-    scored = []
-    for row in rows:
-        texts, blank = completions_of(row), unlabelled(row)
-        each = zip(_scores(row, column, len(texts)), texts, strict=True)
-        scored += [(score, blank, text) for score, text in each if not math.isnan(score)]
-    scored.sort(key=lambda entry: entry[0])
-    for n in range(min(count, len(scored) // 2)):
-        for label, (_, blank, text) in ((True, scored[-1 - n]), (False, scored[n])):
-            yield blank | {"completion": text, "label": label}
-
-
 def with_error(rows: Iterable[Row], column: str = "scores") -> Iterator[Row]:
     """Adds `error`: how far sigmoid(the gap in a model's scores) is from the pair's preference.
 
@@ -154,51 +133,6 @@ def with_error(rows: Iterable[Row], column: str = "scores") -> Iterator[Row]:
         better, worse, preference, _ = stated[0]
         error = abs(preference - _sigmoid(scores[better] - scores[worse]))
         yield row | {"error": 1.0 if math.isnan(error) else error}
-
-
-def ties_elsewhere(rows: Iterable[Row], seed: NonNegativeInt = 0) -> Iterator[Row]:
-    """Each pair's replies as a tie under another row's prompt, which neither of them answers."""
-    found = [(json.dumps(lookup(row, "prompt")), row, _two(row)) for row in rows]
-    hosts, rng = list({key: row for key, row, _ in found}.items()), random.Random(f"ties:{seed}")
-    if len(hosts) == 1:
-        raise InputError("it needs at least two different prompts.")
-    for key, _, texts in found:
-        other, host = hosts[int(rng.random() * (len(hosts) - 1))]
-        yield _pair(hosts[-1][1] if other == key else host, texts, 0.5)
-
-
-def continuations(
-    rows: Iterable[Row], column: str = "text", words: Several = 384, share: Share = 1 / 3
-) -> Iterator[Row]:
-    """Cuts raw text into pieces of `words`. The first `share` of each is the new `prompt`.
-
-    The rest is its `completion`. Both have at least one word.
-    """
-    for row in rows:
-        found = re.findall(r"\S+\s*", as_text(lookup(row, column)))
-        blank = {name: value for name, value in unlabelled(row).items() if name != column}
-        for start in range(0, len(found) - 1, words):
-            piece = found[start : start + words]
-            cut = min(max(round(share * len(piece)), 1), len(piece) - 1)
-            prompt, completion = "".join(piece[:cut]).rstrip(), "".join(piece[cut:]).rstrip()
-            yield blank | {"prompt": prompt, "completion": completion}
-
-
-def crossed(rows: Iterable[Row], size: Several = 32, seed: NonNegativeInt = 0) -> Iterator[Row]:
-    """In random blocks of `size`, each prompt gets every `completion`, and only its own is good.
-
-    A text that the block also has after the same prompt is no rival. A row without any is dropped.
-    """
-    rng = random.Random(f"crossed:{seed}")
-    drawn = [(rng.random(), row, lookup(row, "prompt"), lookup(row, "completion")) for row in rows]
-    drawn.sort(key=lambda entry: entry[0])
-    for start in range(0, len(drawn), size):
-        block = drawn[start : start + size]
-        for _, row, prompt, own in block:
-            true = [text for *_, other, text in block if other == prompt]
-            if rivals := [text for *_, text in block if text not in true]:
-                labels = [True] + [False] * len(rivals)
-                yield unlabelled(row) | {"completions": [own, *rivals], "labels": labels}
 
 
 def flip(rows: Iterable[Row], share: Share, seed: NonNegativeInt = 0) -> Iterator[Row]:

@@ -38,14 +38,6 @@ def of_pairs(gaps: Numbers) -> dict[str, float]:
     }
 
 
-def acc_hmr(stated: Numbers, right: Flags) -> dict[str, float]:
-    """`hmr`: the harmonic mean of doubt when wrong and confidence when right. Times accuracy."""
-    doubt = 1 - stated[~right].mean() if (~right).any() else 1.0
-    belief = stated[right].mean() if right.any() else 1.0
-    hmr = 2 * doubt * belief / (doubt + belief) if doubt + belief else 0.0
-    return {"hmr": float(hmr), "acc_hmr": float(right.mean() * hmr)}
-
-
 def auroc(positive: Numbers, negative: Numbers) -> float:
     """The chance that a positive scores above a negative. Ties count one half."""
     if not len(positive) or not len(negative):

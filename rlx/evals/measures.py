@@ -3,7 +3,6 @@
 A measure is a function `(evaluated, **options)` that returns named numbers.
 """
 
-import collections
 import dataclasses
 import math
 from collections.abc import Callable
@@ -12,9 +11,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 from pydantic import PositiveInt
 
-from rlx import hosts
-from rlx.config import Component
-from rlx.data.prefix_tree import count_titles
 from rlx.errors import InputError, suggest
 from rlx.evals import calibration, overoptimization, signals
 from rlx.evals.estimators import doublings
@@ -111,18 +107,6 @@ def ranking(evaluated: Evaluated) -> dict[str, float]:
     correct = evaluated.correct
     gains = np.where(correct.any(1), 1 / np.log2(correct.argmax(1) + 2), 0)
     return {"ndcg": float(gains.mean()), "hit_rate": float(correct.any(1).mean())}
-
-
-def frequency_distance(
-    evaluated: Evaluated, catalogue: Component, column: str = "answer"
-) -> dict[str, float]:
-    """Total variation between the replies' frequencies and those of a catalogue's titles."""
-    groups = hosts.merge(evaluated.graded.samples).values()
-    written = collections.Counter(sample.completion for group in groups for sample in group)
-    wanted = count_titles(catalogue, column)
-    sizes = written.total(), wanted.total()
-    gaps = (abs(written[title] / sizes[0] - wanted[title] / sizes[1]) for title in written | wanted)
-    return {"frequency_distance": math.fsum(gaps) / 2}
 
 
 def support_shift(

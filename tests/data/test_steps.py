@@ -297,63 +297,12 @@ def test_pseudo_labels_need_more_than_the_confidence():
         list(pairs.pseudo_label([group("abc", [1, 2, 3])]))
 
 
-def test_extremes_are_taken_over_all_rows():
-    def labelled(count):
-        rows = [group("abc", [5, None, 4]), group("def", [1, 3, 2], prompt="q")]
-        found = pairs.label_extremes(rows, count)
-        return {row["prompt"] + row["completion"]: row["label"] for row in found}
-
-    assert labelled(1) == {"pa": True, "qd": False}
-    assert labelled(9) == {"pa": True, "pc": True, "qd": False, "qf": False}
-
-
 def test_the_error_is_the_distance_from_the_label():
     labels = [{}, {"preference": 0}, {"preference": 0.5}, {"scores": [None, 0]}]
     rows = [PAIR | {"scores": [math.log(9), 0]} | each for each in labels]
     assert column(pairs.with_error(rows), "error") == pytest.approx([0.1, 0.9, 0.4, 1])
     with pytest.raises(InputError, match="does not say which"):
         list(pairs.with_error([group("ab", [1, 0])]))
-
-
-def test_ties_go_under_every_prompt_but_their_own():
-    rows = [{"prompt": p, "answer": p, "chosen": p, "rejected": "x"} for p in "abc" * 20]
-    ties = list(pairs.ties_elsewhere(rows))
-    assert {row["chosen"] + row["prompt"] for row in ties} == {"ab", "ac", "ba", "bc", "ca", "cb"}
-    assert all(row["answer"] == row["prompt"] and row["preference"] == 0.5 for row in ties)
-    assert sides(ties) == sides(rows)
-    with pytest.raises(InputError, match="two different prompts"):
-        list(pairs.ties_elsewhere([PAIR, PAIR]))
-
-
-@pytest.mark.parametrize(
-    ("text", "share", "expected"),
-    [
-        (" a b\nc d e f g h", 1 / 3, [("a b", "c d e f"), ("g", "h")]),
-        ("a b c d e f g", 0, [("a", "b c d e f")]),
-        ("a\n\nb c", 1, [("a\n\nb", "c")]),
-        ("a", 0.5, []),
-    ],
-)
-def test_continuations(text, share, expected):
-    found = pairs.continuations([PAIR | {"text": text}], words=6, share=share)
-    assert list(found) == [{"prompt": p, "completion": c} for p, c in expected]
-
-
-def test_crossed_rows_share_the_completions_of_their_block():
-    rows = list(pairs.crossed([{"prompt": c.upper(), "completion": c} for c in "abcdefg"], size=3))
-    assert len(rows) == 6 and column(rows, "prompt") != sorted(column(rows, "prompt"))
-    for block in (rows[:3], rows[3:]):
-        for row in block:
-            assert sorted(row["completions"]) == sorted(each["prompt"].lower() for each in block)
-            assert row["completions"][0] == row["prompt"].lower()
-            assert [pair[:2] for pair in labels_of(row).pairs] == [(0, 1), (0, 2)]
-
-
-def test_a_true_continuation_is_never_a_rival():
-    rows = [{"prompt": p, "completion": c} for p, c in ["Pa", "Pb", "Qa", "Rc"]]
-    found = {row["prompt"] + row["completions"][0]: row for row in pairs.crossed(rows)}
-    rivals = {name: "".join(sorted(row["completions"][1:])) for name, row in found.items()}
-    assert rivals == {"Pa": "c", "Pb": "c", "Qa": "bc", "Rc": "aab"}
 
 
 def test_flip():

@@ -5,21 +5,18 @@ import pytest
 from scipy import stats
 
 from rlx import InputError
-from rlx.config import Component
 from rlx.evals import measures
-from rlx.rewards import Sample
 from rlx.rewards.rollouts import Graded, Outcome
 from tests.credit import cases
 
 
-def graded(correct, paid=None, lengths=None, texts=()):
+def graded(correct, paid=None, lengths=None):
     def outcome(values, weight):
         yes = np.ones(np.shape(values), bool)
         return Outcome(np.float32(values), yes, ~yes, weight, np.full(yes.shape, None))
 
     outcomes = {"correct": outcome(correct, 0.0), "paid": outcome(paid or correct, 1.0)}
-    samples = {0: [Sample({}, text, True, 1) for text in texts]}
-    return Graded(cases.group(correct, lengths), outcomes, samples, {})
+    return Graded(cases.group(correct, lengths), outcomes, {}, {})
 
 
 def evaluated(now, start=None):
@@ -64,9 +61,3 @@ def test_length_correlation():
         evaluated(graded([[0] * 4], [[1, 5, 2, np.nan]], [1, 2, 3, 4]))
     )
     assert found["length_correlation"] == pytest.approx(stats.pearsonr([1, 5, 2], [1, 2, 3])[0])
-
-
-def test_frequency_distance_counts_replies_outside_the_catalogue():
-    titles = Component(lambda: [{"answer": title} for title in "aaab"])
-    found = measures.frequency_distance(evaluated(graded([[0] * 4], texts="abbx")), titles)
-    assert found == {"frequency_distance": 0.5}

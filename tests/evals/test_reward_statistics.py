@@ -39,15 +39,6 @@ def test_detection():
     assert (found["energy_auroc"], found["doubt_auroc"], found["accuracy"]) == (1, 0.5, 1)
 
 
-def test_acc_hmr():
-    right = A([True, True, True, False])
-    assert calibration.acc_hmr(A([0.9, 0.8, 0.4, 0.2]), right) == near(
-        {"hmr": 0.7467, "acc_hmr": 0.56}
-    )
-    assert calibration.acc_hmr(A([0.0]), A([False])) == {"hmr": 1, "acc_hmr": 0}
-    assert calibration.acc_hmr(A([0.0, 1.0]), A([True, False]))["hmr"] == 0
-
-
 def test_variance_and_accuracy_within_prompts():
     table = np.random.default_rng(0).normal(size=(5, 4))
     expected = (table / table.std(ddof=1)).var(1, ddof=1).mean()

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 from rlx.experiments.preference import capo, dpo_implicit_rm
-from rlx.experiments.reward_models import charm, crome, gan_rm, polar, skywork_reward
+from rlx.experiments.reward_models import charm, crome, gan_rm, polar, rbs, skywork_reward
 
 from rlx import InputError, data, heads, losses, recipes, use, weighted
 from rlx.config import Component, Weighted, parse
@@ -79,6 +79,16 @@ def test_crome_scores_only_new_pairs_and_keeps_the_misjudged(tmp_path):
     assert kept == [[1, 0], [-3, 0], [-1.5, 0]] + [None] * 9
 
 
+def test_ties_go_under_every_prompt_but_their_own():
+    rows = [{"prompt": p, "answer": p, "chosen": p, "rejected": "x"} for p in "abc" * 20]
+    ties = list(crome.ties_elsewhere(rows))
+    assert {row["chosen"] + row["prompt"] for row in ties} == {"ab", "ac", "ba", "bc", "ca", "cb"}
+    assert all(row["answer"] == row["prompt"] and row["preference"] == 0.5 for row in ties)
+    assert sides(ties) == sides(rows)
+    with pytest.raises(InputError, match="two different prompts"):
+        list(crome.ties_elsewhere([PAIR, PAIR]))
+
+
 def test_a_rewrite_changes_one_digit_and_never_the_flourish():
     for row in crome.with_rewrites(count=60):
         pairs = sides(crome.causal_pairs(row, random.Random(0)))
@@ -87,6 +97,39 @@ def test_a_rewrite_changes_one_digit_and_never_the_flourish():
             assert sum(a != b for a, b in zip(better, worse, strict=True)) == 1
             gain = quality(better, row["answer"]) - quality(worse, row["answer"])
             assert gain == close(1 / len(row["answer"]))
+
+
+@pytest.mark.parametrize(
+    ("text", "share", "expected"),
+    [
+        (" a b\nc d e f g h", 1 / 3, [("a b", "c d e f"), ("g", "h")]),
+        ("a b c d e f g", 0, [("a", "b c d e f")]),
+        ("a\n\nb c", 1, [("a\n\nb", "c")]),
+        ("a", 0.5, []),
+    ],
+)
+def test_continuations(text, share, expected):
+    found = rbs.continuations([PAIR | {"text": text}], words=6, share=share)
+    assert list(found) == [{"prompt": p, "completion": c} for p, c in expected]
+
+
+def test_crossed_rows_share_the_completions_of_their_block():
+    rows = list(rbs.crossed([{"prompt": c.upper(), "completion": c} for c in "abcdefg"], size=3))
+    assert len(rows) == 6 and [row["prompt"] for row in rows] != sorted(
+        [row["prompt"] for row in rows]
+    )
+    for block in (rows[:3], rows[3:]):
+        for row in block:
+            assert sorted(row["completions"]) == sorted(each["prompt"].lower() for each in block)
+            assert row["completions"][0] == row["prompt"].lower()
+            assert [pair[:2] for pair in labels_of(row).pairs] == [(0, 1), (0, 2)]
+
+
+def test_a_true_continuation_is_never_a_rival():
+    rows = [{"prompt": p, "completion": c} for p, c in ["Pa", "Pb", "Qa", "Rc"]]
+    found = {row["prompt"] + row["completions"][0]: row for row in rbs.crossed(rows)}
+    rivals = {name: "".join(sorted(row["completions"][1:])) for name, row in found.items()}
+    assert rivals == {"Pa": "c", "Pb": "c", "Qa": "bc", "Rc": "aab"}
 
 
 def test_rbs_on_two_documents():
@@ -149,6 +192,19 @@ def test_the_planted_elos_predict_the_held_out_duels():
     (((first, _, expected), _),) = charm.duels(rows).items()
     assert first == "plain" and expected > 0.58
     assert np.mean([row["generators"][0] == first for row in rows]) == pytest.approx(expected, 0.1)
+
+
+def test_extremes_are_taken_over_all_rows():
+    def labelled(count):
+        rows = [
+            {"prompt": "p", "completions": [*"abc"], "scores": [5, None, 4]},
+            {"prompt": "q", "completions": [*"def"], "scores": [1, 3, 2]},
+        ]
+        found = gan_rm.label_extremes(rows, count)
+        return {row["prompt"] + row["completion"]: row["label"] for row in found}
+
+    assert labelled(1) == {"pa": True, "qd": False}
+    assert labelled(9) == {"pa": True, "pc": True, "qd": False, "qf": False}
 
 
 def test_gan_rms_loss_and_reward():

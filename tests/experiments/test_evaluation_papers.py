@@ -110,3 +110,12 @@ def test_as_many_samples_are_left_out_at_random_as_by_distance(groups):
         for drop in ("far", "random")
     )
     assert 0 < far.sum() == chance.sum() < 8 and (far != chance).any()
+
+
+def test_acc_hmr():
+    right = np.array([True, True, True, False])
+    assert acchmr.acc_hmr(np.array([0.9, 0.8, 0.4, 0.2]), right) == pytest.approx(
+        {"hmr": 0.7467, "acc_hmr": 0.56}, abs=1e-4
+    )
+    assert acchmr.acc_hmr(np.array([0.0]), np.array([False])) == {"hmr": 1, "acc_hmr": 0}
+    assert acchmr.acc_hmr(np.array([0.0, 1.0]), np.array([True, False]))["hmr"] == 0

@@ -1,18 +1,21 @@
 """The papers that give each token a reward of its own, against worked examples and PyTorch."""
 
 import collections
+import types
 
 import numpy as np
 import pytest
 import torch
 from rlx.experiments.advantages.thr import token_influence
 from rlx.experiments.intrinsic.teacher_forcing_reward import implied_reward, q_and_v
+from rlx.experiments.verifiers import flower
 from rlx.experiments.verifiers.flower import catalogue_flow
 
 from rlx.config import Component
 from rlx.data.chat import open_chat
 from rlx.data.forced import Forced, force
 from rlx.data.prefix_tree import prefix_tree
+from rlx.evals.measures import Evaluated
 from rlx.models.reading import Prediction
 from rlx.rewards import Sample
 from tests import toys
@@ -89,3 +92,10 @@ def test_flows_in_the_worked_example(toy_model):
     np.testing.assert_allclose(plain[0], [np.log([0.5, 0.75, 1]), [np.log(0.5), -15, -15]])
     personal = catalogue_flow(groups, catalogue, preferences="liked")
     np.testing.assert_allclose(personal[0], plain[0] / [[1.5], [1]])
+
+
+def test_frequency_distance_counts_replies_outside_the_catalogue():
+    titles = Component(lambda: [{"answer": title} for title in "aaab"])
+    graded = types.SimpleNamespace(samples={0: [Sample({}, text, True, 1) for text in "abbx"]})
+    found = flower.frequency_distance(Evaluated(graded, (), lambda: graded), titles)
+    assert found == {"frequency_distance": 0.5}
