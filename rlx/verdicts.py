@@ -15,6 +15,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from rlx.config import Component
 
+__all__ = ["Features", "Labels", "Verdict", "scoring"]
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 Costly = Literal["prompt", "logprobs", "reference", "mismatched"]

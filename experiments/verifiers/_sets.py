@@ -16,7 +16,8 @@ from rlx.data.columns import lookup
 from rlx.data.replies import check_step_end, split_steps
 from rlx.models.encoder import MINILM
 from rlx.rewards.batch import Groups, batch_reward
-from rlx.rewards.text import accepted_answers, text_answers
+from rlx.rewards.extraction import text_answers
+from rlx.rewards.text import accepted_answers
 
 Kind = Literal["chamfer", "hausdorff", "assignment"]
 Points = Float[np.ndarray, "N E"]

@@ -17,8 +17,8 @@ from ml_collections import ConfigDict
 from rlx.experiments._vision import BASE, compared, in_tags, last, on_task, own_rows
 
 from rlx import Sweep, data, rewards, use, weighted
-from rlx.rewards import grounding
 from rlx.rewards.binding import per_group
+from rlx.rewards.boxes import boxes_in, matches, overlaps, true_boxes
 from rlx.testbed.drawing import Shape, scatter, scene, spell_box, stored
 from rlx.testbed.shapes import nudged, pick
 
@@ -27,7 +27,7 @@ def uncertainty(answers: Sequence[np.ndarray], true: np.ndarray) -> Float[np.nda
     """An object that is matched fewer than twice gets the largest."""
     matched = [list[np.ndarray]() for _ in true]
     for given in answers:
-        for i, j in grounding.matches(given, true):
+        for i, j in matches(given, true):
             matched[j].append(given[i] / np.tile(true[j, 2:] - true[j, :2], 2))
     known = np.array([np.var(own, 0).mean() if own[1:] else np.nan for own in matched])
     return np.nan_to_num(known, nan=1.0 if np.isnan(known).all() else np.nanmax(known))
@@ -39,10 +39,10 @@ def looking(samples: Sequence[rewards.Sample], most: int = 2) -> list[float]:
 
     def read(tag: str) -> list[np.ndarray]:
         frame = (row["image_size"], row["image_frame"])
-        return [grounding.boxes_in(last(each.completion, tag), *frame) for each in samples]
+        return [boxes_in(last(each.completion, tag), *frame) for each in samples]
 
-    weights = uncertainty(read("answer"), true := grounding.true_boxes(row["boxes"]))
-    best = (grounding.overlaps(own[:most], true).max(0, initial=0) for own in read("look"))
+    weights = uncertainty(read("answer"), true := true_boxes(row["boxes"]))
+    best = (overlaps(own[:most], true).max(0, initial=0) for own in read("look"))
     return [float(own @ weights / max(weights.sum(), 1e-12)) for own in best]
 
 

@@ -31,7 +31,7 @@ from rlx import Sweep, data, envs, rewards, use, weighted
 from rlx.data.turns import Turn
 from rlx.envs import image_tools
 from rlx.envs.image_tools import Workspace
-from rlx.rewards import grounding
+from rlx.rewards.boxes import boxes_in
 from rlx.rewards.tools import Call
 from rlx.testbed.drawing import Shape, scene, spell_box, stored
 from rlx.testbed.problems import below
@@ -62,7 +62,7 @@ class Reflection(envs.ImageTools):
         return super().run(calls)
 
     def step(self, action: str) -> envs.Step:
-        if not len(boxes := grounding.boxes_in(last(action, "draft_answer"))):
+        if not len(boxes := boxes_in(last(action, "draft_answer"))):
             return super().step(action)
         canvas = self.workspace[1].picture.open()
         canvas.paste("grey", tuple(map(round, self.workspace.pixels(1, boxes[0].tolist()))))  # type: ignore[arg-type]

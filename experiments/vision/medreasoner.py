@@ -18,7 +18,7 @@ from rlx.experiments.vision._located import FIELDS, fields, inside, on_boxes, pa
 from rlx.experiments.vision.seg_zero import SIDE, five_terms
 
 from rlx import Sweep
-from rlx.rewards import grounding
+from rlx.rewards.boxes import overlaps
 
 
 def rising(x: float) -> float:
@@ -60,7 +60,7 @@ def geometry(
     diagonal, (wider, taller) = np.linalg.norm(wanted), np.log(sides / wanted)
     ours, theirs = pair[0] - pair[1], points[0] - points[1]
     terms = [
-        rising(grounding.overlaps(box[None], true[None]).item()),
+        rising(overlaps(box[None], true[None]).item()),
         falling(np.abs(box - true).mean() / diagonal),
         falling(min(1, math.hypot(wider + taller, wider - taller)), 0.5),
         rising(disc_overlap(pair, points)),

@@ -16,7 +16,7 @@ from rlx.experiments._vision import BASE, compared, start_of
 from rlx.experiments.vision._located import fields, inside, on_boxes
 
 from rlx import Sweep, rewards
-from rlx.rewards import grounding
+from rlx.rewards.boxes import overlaps
 
 SIDE = 840
 
@@ -26,7 +26,7 @@ def five_terms(completion: str, box: Any, points: Any, image_size: Any, image_fr
     true, total = np.tile(scale, 2) * box, rewards.tags(completion) + (len(given) == 3)
     if (own := given.get("bbox")) is not None:
         inclusive = (np.array([each]) + np.array([0, 0, 1, 1]) for each in (own, true))
-        total += (grounding.overlaps(*inclusive).item() > 0.5) + int(np.abs(own - true).mean() < 10)
+        total += (overlaps(*inclusive).item() > 0.5) + int(np.abs(own - true).mean() < 10)
     if len(given) == 3:
         pair = np.array([given["points_1"], given["points_2"]])
         gap = min(np.linalg.norm(x - scale * points, axis=1).mean() for x in (pair, pair[::-1]))

@@ -33,7 +33,7 @@ from scipy.optimize import linear_sum_assignment
 from rlx import Sweep, data, envs, rewards, use, weighted
 from rlx.data.turns import Turn
 from rlx.envs import image_tools
-from rlx.rewards import grounding
+from rlx.rewards.boxes import areas, intersections
 from rlx.testbed.drawing import stored
 from rlx.testbed.problems import below
 from rlx.testbed.shapes import pick, slip
@@ -41,10 +41,8 @@ from rlx.testbed.shapes import pick, slip
 
 def zoom_score(shown: Sequence[float], target: Sequence[float]) -> float:
     own, true = np.array([shown]), np.array([target])
-    hit = grounding.intersections(own, true).item()
-    return (
-        2 * hit / (hit + 0.1 * (grounding.areas(own).item() - hit) + grounding.areas(true).item())
-    )
+    hit = intersections(own, true).item()
+    return 2 * hit / (hit + 0.1 * (areas(own).item() - hit) + areas(true).item())
 
 
 def draw_score(drawn: Any, targets: Any, tolerance: float) -> float:

@@ -22,8 +22,8 @@ from rlx.experiments._vision import BASE, ask, compared, in_tags, last, on_task,
 
 from rlx import Sweep, chain, credit, data, rewards, use, weighted
 from rlx.data import images
-from rlx.rewards import grounding
 from rlx.rewards.batch import Groups, batch_reward
+from rlx.rewards.boxes import points_in
 from rlx.testbed import shapes
 from rlx.testbed.drawing import scene, stored
 from rlx.testbed.problems import below
@@ -60,7 +60,7 @@ def overlap(completion: str, intervals: Any) -> float:
 @batch_reward(verifies=False)
 def zoomed(groups: Groups) -> Float[np.ndarray, "B G"]:
     def chosen(row: data.Row, reply: str) -> str:
-        spans = grounding.points_in(last(reply, "glue"))
+        spans = points_in(last(reply, "glue"))
         frames = [x for n, x in enumerate(row["sharp"]) if any(a <= n + 0.5 <= b for a, b in spans)]
         return "".join(str(images.picture(frame)) for frame in frames[:1])
 

@@ -2,7 +2,11 @@
 
 from rlx.credit.annealing import anneal
 from rlx.credit.balancing import min_norm
-from rlx.credit.chain import check, needs, run, start, transform
+from rlx.credit.chain import check as check
+from rlx.credit.chain import needs as needs
+from rlx.credit.chain import run as run
+from rlx.credit.chain import start as start
+from rlx.credit.chain import transform
 from rlx.credit.channels import add, combine, drop_truncated, each, gate, multiply, pick, unweighted
 from rlx.credit.comparisons import (
     center,
@@ -19,7 +23,7 @@ from rlx.credit.lengths import (
     overlong_penalty,
     relative_brevity,
 )
-from rlx.credit.levels import by_step, on_steps, reduce
+from rlx.credit.levels import Reduction, by_step, on_steps, reduce
 from rlx.credit.outcomes import (
     difficulty_weighted,
     rank_penalty,
@@ -41,6 +45,7 @@ from rlx.credit.turns import among_turns, share_by_ranking, state_gae
 
 __all__ = [
     "Moments",
+    "Reduction",
     "adaptive_length_penalty",
     "add",
     "against_siblings",
@@ -48,7 +53,6 @@ __all__ = [
     "anneal",
     "by_step",
     "center",
-    "check",
     "clip_steps",
     "combine",
     "combine_steps",
@@ -65,7 +69,6 @@ __all__ = [
     "mixed_outcomes",
     "moments",
     "multiply",
-    "needs",
     "node_values",
     "on_last_token",
     "on_steps",
@@ -79,11 +82,9 @@ __all__ = [
     "reduce",
     "relative_brevity",
     "return_to_go",
-    "run",
     "share_by_ranking",
     "standardize",
     "standardize_batch",
-    "start",
     "state_gae",
     "step_delta",
     "step_gae",

@@ -1,4 +1,4 @@
-"""Generative judges: a template, a model and a parser. docs/judges.md describes them.
+"""Generative judges: a template, a model and a parser.
 
 A judge is a component `(judging, cases, **options)` that gives each case a list of `Judgment`s.
 `ask` is the plain one, the presets configure it, and `panels` builds judges out of others.
@@ -6,7 +6,7 @@ A judge is a component `(judging, cases, **options)` that gives each case a list
 
 from rlx.judges import lessons, panels, parsers, rubrics
 from rlx.judges.asking import ask
-from rlx.judges.cases import Case, Judging, Judgment
+from rlx.judges.cases import Case, Judging, Judgment, Judgments
 from rlx.judges.presets import (
     by_principle,
     by_reference,
@@ -22,6 +22,7 @@ __all__ = [
     "Case",
     "Judging",
     "Judgment",
+    "Judgments",
     "ask",
     "by_principle",
     "by_reference",

@@ -20,6 +20,8 @@ from rlx.judges.asking import conversation
 from rlx.judges.cases import FIELDS, Case
 from rlx.judges.questions import form_of
 
+__all__ = ["lists", "pairs", "questions", "replies"]
+
 
 def pairs(rows: Iterable[Row], both_orders: bool = True, seed: NonNegativeInt = 0) -> Iterator[Row]:
     """Each pair that is no tie, as `first` and `second`: in both orders, or in one at random.

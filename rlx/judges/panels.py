@@ -13,6 +13,8 @@ from rlx.config.names import ScorerName
 from rlx.errors import InputError
 from rlx.judges.cases import Case, Judging, Judgment, Judgments
 
+__all__ = ["ensemble", "escalating", "filtered", "scorer", "shuffled", "vote"]
+
 
 def vote(judging: Judging, cases: Sequence[Case], judge: Component) -> Judgments:
     """For each value, the commonest among the judgments. Equally common ones give their mean."""

@@ -13,6 +13,17 @@ from typing import NamedTuple
 
 from rlx.errors import InputError
 
+__all__ = [
+    "Criteria",
+    "Criterion",
+    "Fields",
+    "Labels",
+    "Parsed",
+    "Parser",
+    "Ranking",
+    "UnreadableError",
+]
+
 _BETWEEN = re.compile(r"""(?:[\s,;:*_`"'()\[\]]|\.(?!\d))*""")  # Punctuation and markdown.
 
 

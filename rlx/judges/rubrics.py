@@ -21,6 +21,8 @@ from rlx.judges.cases import Case, Judging
 from rlx.judges.parsers import Criterion
 from rlx.judges.questions import form_of
 
+__all__ = ["Rubric", "fixed", "generated", "given", "met", "read", "refined"]
+
 Rubric = Sequence[Criterion]
 Met = Float[np.ndarray, "G K"]
 """How far each reply meets each criterion. NaN where the judge failed."""

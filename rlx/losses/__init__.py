@@ -1,17 +1,12 @@
 """A loss is a weighted sum of terms, each a plain function of arrays."""
 
-from rlx.losses.auxiliary import (
-    decoded_extrapolation,
-    scheduled,
-    straightening,
-    subtrajectory_balance,
-    variance_covariance,
-)
 from rlx.losses.distillation import distillation
+from rlx.losses.flows import subtrajectory_balance
+from rlx.losses.hidden_states import decoded_extrapolation, straightening, variance_covariance
 from rlx.losses.policy import clipped_surrogate, clipped_weight, cross_entropy, entropy_bonus, kl
 from rlx.losses.preference import dpo, ipo, kto, simpo
 from rlx.losses.process import beta_binomial, outcome_cross_entropy, q_ranking, step_cross_entropy
-from rlx.losses.ratios import policy_ratio, truncated_importance
+from rlx.losses.ratios import old_logprobs, policy_ratio, truncated_importance
 from rlx.losses.reward_models import (
     binary,
     bradley_terry,
@@ -26,7 +21,10 @@ from rlx.losses.reward_models import (
     regression,
     squared_margin,
 )
-from rlx.losses.terms import Average, Batch, Term, Tokens, evaluate, needs, term, token_weights
+from rlx.losses.schedules import scheduled
+from rlx.losses.terms import Average, Batch, Term, Tokens, term
+from rlx.losses.terms import evaluate as evaluate
+from rlx.losses.terms import needs as needs
 from rlx.losses.value import clipped_value
 
 __all__ = [
@@ -47,7 +45,6 @@ __all__ = [
     "distillation",
     "dpo",
     "entropy_bonus",
-    "evaluate",
     "head_penalty",
     "hinge",
     "ipo",
@@ -56,7 +53,7 @@ __all__ = [
     "language_model",
     "listwise",
     "mean_over",
-    "needs",
+    "old_logprobs",
     "ordinal_pairs",
     "outcome_cross_entropy",
     "policy_ratio",
@@ -69,7 +66,6 @@ __all__ = [
     "straightening",
     "subtrajectory_balance",
     "term",
-    "token_weights",
     "truncated_importance",
     "variance_covariance",
 ]

@@ -19,6 +19,23 @@ from rlx.config.names import Column, Word
 from rlx.errors import InputError
 from rlx.verdicts import Features, Verdict, scoring
 
+__all__ = [
+    "beta",
+    "check_user",
+    "ensemble",
+    "linear",
+    "log_ratio",
+    "mean_logprob",
+    "mlp",
+    "ordinal",
+    "preference_embedding",
+    "scalar",
+    "similarity",
+    "two_layers",
+    "user_logits",
+    "user_mixture",
+]
+
 Activation = Literal["relu", "silu", "gelu", "tanh"]
 
 

@@ -1,15 +1,19 @@
-"""Host rewards, which are plain functions of a completion and its row, and their grader."""
+"""Host rewards, which are plain functions of a completion and its row, and their grader.
+
+Workers import this package, so it does without JAX. The batch rewards need that, and are imported
+by name: `learned`, `process`, `judged`, `intrinsic`, `similarity`, `turns` and `judge_training`.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rlx.rewards import boxes, extraction
 from rlx.rewards.adapters import trl
-from rlx.rewards.binding import Sample, checked_by, itemized, stepwise
+from rlx.rewards.binding import Sample, checked_by, itemized, per_group, stepwise
 from rlx.rewards.choices import multiple_choice
 from rlx.rewards.claims import cooccurrence
 from rlx.rewards.corpus import passages
 from rlx.rewards.estimates import closeness
-from rlx.rewards.extraction import final_answers
 from rlx.rewards.grader import Grader, Grades
 from rlx.rewards.grounding import (
     box_iou,
@@ -26,7 +30,7 @@ from rlx.rewards.reasoning import key_steps, numbered_steps, steps_then_answer
 from rlx.rewards.shaping import finished, length_penalty, repetition_penalty, tags
 from rlx.rewards.tables import chart_data, table_similarity
 from rlx.rewards.text import exact_match, f1, unigram_overlap
-from rlx.rewards.tools import tool_call_overlap, tool_calls
+from rlx.rewards.tools import Call, calls_in, tool_call_overlap, tool_calls
 from rlx.rewards.traces import each_state, returned_value
 from rlx.sandbox.worker import blame_input
 
@@ -67,12 +71,14 @@ SHIPPED: Mapping[str, Callable[..., Any]] = {
 }
 
 __all__ = [
-    "SHIPPED",
+    "Call",
     "Grader",
     "Grades",
     "Sample",
     "blame_input",
     "box_iou",
+    "boxes",
+    "calls_in",
     "chart_data",
     "checked_by",
     "closeness",
@@ -80,8 +86,8 @@ __all__ = [
     "each_python_test",
     "each_state",
     "exact_match",
+    "extraction",
     "f1",
-    "final_answers",
     "finished",
     "gaussian_box",
     "interval_iou",
@@ -94,6 +100,7 @@ __all__ = [
     "multiple_choice",
     "numbered_steps",
     "passages",
+    "per_group",
     "point_in_box",
     "python_tests",
     "repetition_penalty",

@@ -22,7 +22,7 @@ from rlx.data.rows import Row
 from rlx.data.turns import Turn
 from rlx.errors import InputError, RunError
 from rlx.judges.cases import Backend, Judging
-from rlx.models.reading import Reader
+from rlx.models.reading import Prediction, Reader, hidden_state
 from rlx.rewards.binding import Sample, check_step_count, is_judged, is_stepwise, level_of, stepwise
 from rlx.rewards.rollouts import Graded, Outcome
 from rlx.sampling import Sampler
@@ -32,6 +32,8 @@ from rlx.verdicts import Features, Verdict
 
 if TYPE_CHECKING:
     from rlx.models.encoder import Encoder
+
+__all__ = ["Groups", "Prediction", "batch_reward", "hidden_state", "judged_reward"]
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")

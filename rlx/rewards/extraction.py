@@ -7,6 +7,15 @@ Every pattern is bounded, which keeps the time linear in the length of the text.
 import re
 from collections.abc import Collection, Iterator
 
+__all__ = [
+    "after_reasoning",
+    "answer_part",
+    "code_blocks",
+    "final_answers",
+    "tagged",
+    "text_answers",
+]
+
 _NUMBER = (
     r"(?:\\?[$€£¥])?(?:\d{1,3}(?:(?:,|\{,\}|,\\!)\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+)"
     r"(?:[eE][-+]?\d+|\^\{?-?\d+\}?|[²³]|:\d\d)?(?:\\?%)?"
@@ -38,6 +47,7 @@ _UNIT = re.compile(r" ?[A-Za-z]+")
 _WORD = re.compile(r"(?<![\\A-Za-z{])(?!sqrt|sin|cos|tan|log)(?:[A-Za-z]{3}|(?:or|is|cm|kg)\b)")
 _SENTENCE_END = re.compile(r"[.!](?:\s|$)|\n")
 _FENCED = re.compile(r"```(?:([\w+-]{1,20})(?=\s))?(?:[ \t]*+\r?\n)?(.*?)(?:```|\Z)", re.DOTALL)
+_LABEL = re.compile(r"^\W{0,8}(?:the )?(?:final )?answer(?: is\b:?|\**:)\**\s*+(.+)", re.I | re.M)
 _REACH = 500  # How far past a mark its answer may extend, in characters.
 
 
@@ -50,6 +60,12 @@ def tagged(text: str, tag: str) -> list[str]:
     """The content of each `<tag>...</tag>`."""
     parts = (part.rpartition(f"<{tag}>") for part in text.split(f"</{tag}>")[:-1])
     return [content for _, opening, content in parts if opening]
+
+
+def answer_part(completion: str) -> str:
+    """A completion's <answer> blocks, or else all that follows its reasoning."""
+    text = after_reasoning(completion)
+    return "\n".join(tagged(text, "answer")) or text
 
 
 def boxes(text: str) -> Iterator[tuple[str, int]]:
@@ -73,11 +89,19 @@ def boxes(text: str) -> Iterator[tuple[str, int]]:
 
 def code_blocks(completion: str, languages: Collection[str]) -> list[str]:
     """The fenced blocks in one of `languages`, or else those in none, or else the whole reply."""
-    text = after_reasoning(completion)
-    text = "\n".join(tagged(text, "answer")) or text
+    text = answer_part(completion)
     blocks = [(name.lower(), code) for name, code in _FENCED.findall(text) if code.strip()]
     named = [code for name, code in blocks if name in languages]
     return named or [code for name, code in blocks if not name] or [text.partition("```")[0]]
+
+
+def text_answers(completion: str) -> list[str]:
+    """What is in <answer> tags or boxes, or else after "Answer:", or else the whole reply."""
+    text = after_reasoning(completion)
+    marked = tagged(text, "answer") or [text]
+    boxed = [content for part in marked for content, _ in boxes(part) if content.strip()]
+    unwrapped = [re.sub(r"\\(?:text|math)[a-z]*", "", content) for content in boxed]
+    return unwrapped or [a for part in marked for a in _LABEL.findall(part) or [part]]
 
 
 def stated(text: str) -> list[str]:

@@ -16,70 +16,19 @@ from rlx.data import images
 from rlx.data.columns import structured
 from rlx.errors import InputError
 from rlx.rewards.binding import checked_by
-from rlx.rewards.extraction import after_reasoning, tagged
-
-Boxes = Float[np.ndarray, "N 4"]
-"""Left, top, right and bottom."""
-
-_NUMBER = r"\s*(-?\d{1,9}(?:\.\d{1,20})?)\s*"
-_PAIR = rf"[\[(]{_NUMBER},{_NUMBER}[\])]"
-_BOX = re.compile(rf"[\[(]{_NUMBER},{_NUMBER}(?:\)\s*,\s*\(|,){_NUMBER},{_NUMBER}[\])]")
-_POLYGON = re.compile(rf"\[\s*(?:{_PAIR}\s*,\s*){{2,}}{_PAIR}")
-_MOST = 512  # Boxes or intervals in a reply. It bounds the work.
-
-
-def answer_part(completion: str) -> str:
-    """Its <answer> blocks, or else all that follows its reasoning."""
-    text = after_reasoning(completion)
-    return "\n".join(tagged(text, "answer")) or text
-
-
-def boxes_in(text: str, image_size: Any = None, image_frame: Any = None) -> Boxes:
-    """Each `[x1, y1, x2, y2]` or `(x1, y1), (x2, y2)`, in the image's pixels."""
-    found = np.array(_BOX.findall(text)[:_MOST], float).reshape(-1, 4)
-    return found * np.tile(_scale(image_size, image_frame), 2)
-
-
-def points_in(text: str, image_size: Any = None, image_frame: Any = None) -> Float[Any, "N 2"]:
-    """Each `[x, y]` or `(x, y)`, in the image's pixels."""
-    found = np.array(re.findall(_PAIR, text)[:_MOST], float).reshape(-1, 2)
-    return found * _scale(image_size, image_frame)
-
-
-def areas(boxes: Boxes) -> Float[np.ndarray, " N"]:
-    """0 for a box whose corners are the wrong way round."""
-    return np.maximum(boxes[..., 2:] - boxes[..., :2], 0).prod(-1)
-
-
-def intersections(first: Boxes, second: Boxes) -> Float[np.ndarray, "N M"]:
-    low, high = (
-        choose(first[:, None, side], second[None, :, side])
-        for choose, side in ((np.maximum, slice(2)), (np.minimum, slice(2, 4)))
-    )
-    return areas(np.concatenate([low, high], -1))
-
-
-def overlaps(first: Boxes, second: Boxes) -> Float[np.ndarray, "N M"]:
-    """Intersection over union."""
-    shared = intersections(first, second)
-    return shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-12)
-
-
-def matches(given: Boxes, true: Boxes, threshold: float = 0.5) -> list[tuple[int, int]]:
-    """As many one-to-one pairs as overlap by `threshold`, and among those the closest."""
-    from scipy.optimize import linear_sum_assignment  # Slow to import, and few workers need it.
-
-    each = overlaps(given, true)
-    fits = (each >= threshold) & (each > 0)
-    pairs = linear_sum_assignment(fits * (len(true) + each), maximize=True)
-    return [(i, j) for i, j in np.transpose(pairs).tolist() if fits[i, j]]
-
-
-def true_boxes(boxes: Any) -> Boxes:
-    found = _numbers(boxes, 4, "boxes [left, top, right, bottom]")
-    if not areas(found).all():
-        raise InputError(f"a box should be [left, top, right, bottom] with an area: {boxes!r:.80}.")
-    return found
+from rlx.rewards.boxes import (
+    BOX,
+    POLYGON,
+    areas,
+    boxes_in,
+    matches,
+    overlaps,
+    points_in,
+    read_numbers,
+    read_size,
+    true_boxes,
+)
+from rlx.rewards.extraction import answer_part
 
 
 def _one_box(box: Any) -> Float[np.ndarray, " 4"]:
@@ -110,7 +59,7 @@ def point_in_box(
     """1 if the centre of every box given, and every other point, lies in `box`."""
     text, true = answer_part(completion), _one_box(box)
     given = boxes_in(text, image_size, image_frame)
-    others = points_in(_BOX.sub(" ", text), image_size, image_frame)
+    others = points_in(BOX.sub(" ", text), image_size, image_frame)
     points = np.concatenate([(given[:, :2] + given[:, 2:]) / 2, others])
     return float(len(points) > 0 and ((true[:2] <= points) & (points <= true[2:])).all())
 
@@ -174,10 +123,10 @@ def true_mask(mask: Any, image_size: Any = None) -> Bool[np.ndarray, "H W"]:
     if isinstance(own := structured(mask), list):
         if image_size is None:
             raise InputError("a mask that is a polygon needs the column `image_size`.")
-        found = _filled([_numbers(own, 2, "points [x, y]")], _size(image_size))
+        found = _filled([read_numbers(own, 2, "points [x, y]")], read_size(image_size))
     else:
         found = images.mask(own)
-    if image_size is not None and found.shape[::-1] != _size(image_size):
+    if image_size is not None and found.shape[::-1] != read_size(image_size):
         raise InputError(f"the mask is {found.shape[::-1]} pixels, and its image {image_size}.")
     if not found.any():
         raise InputError("the mask is empty.")
@@ -189,7 +138,7 @@ def mask_iou(completion: str, mask: Any, image_size: Any = None, image_frame: An
     """The overlap with `mask` of the polygons `[[x, y], ...]` given, or else of the boxes."""
     text, true = answer_part(completion), true_mask(mask, image_size)
     size = (true.shape[1], true.shape[0])
-    shapes = [points_in(own[0], size, image_frame) for own in _POLYGON.finditer(text)]
+    shapes = [points_in(own[0], size, image_frame) for own in POLYGON.finditer(text)]
     boxes = boxes_in(text, size, image_frame)
     corners = boxes[areas(boxes) > 0][:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 4, 2)
     given = _filled(shapes or list(corners), size)
@@ -197,7 +146,7 @@ def mask_iou(completion: str, mask: Any, image_size: Any = None, image_frame: An
 
 
 def true_intervals(intervals: Any) -> Float[np.ndarray, "N 2"]:
-    found = _numbers(intervals, 2, "intervals [start, end]")
+    found = read_numbers(intervals, 2, "intervals [start, end]")
     if not len(found) or (found[:, 1] <= found[:, 0]).any():
         raise InputError(f"each interval should end after it starts: {intervals!r:.80}.")
     return found
@@ -221,27 +170,3 @@ def _filled(polygons: Sequence[Any], size: images.Size) -> Bool[np.ndarray, "H W
     for points in (own for own in polygons if len(own) > 2):
         ImageDraw.Draw(canvas).polygon((fine * np.clip(points, -1e5, 1e5)).ravel().tolist(), fill=1)
     return np.asarray(canvas)[fine // 2 :: fine, fine // 2 :: fine]
-
-
-def _numbers(value: Any, width: int, what: str) -> Float[np.ndarray, "N W"]:
-    try:
-        found = np.array(structured(value), float)
-        if found.size == 0 or (found.shape[-1:] == (width,) and np.isfinite(found).all()):
-            return found.reshape(-1, width)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{value!r:.80} should be one or more {what}.")
-
-
-def _size(size: Any) -> images.Size:
-    if len(found := _numbers(size, 2, "sizes [width, height]")) != 1 or (found < 1).any():
-        raise InputError(f"{size!r:.60} should be a size [width, height].")
-    return int(found[0, 0]), int(found[0, 1])
-
-
-def _scale(image_size: Any, image_frame: Any) -> Float[np.ndarray, " 2"]:
-    if image_frame is None:
-        return np.ones(2)
-    if image_size is None:
-        raise InputError("`image_frame` needs the column `image_size` beside it.")
-    return np.divide(_size(image_size), _size(image_frame))

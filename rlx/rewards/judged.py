@@ -17,6 +17,19 @@ from rlx.judges.cases import Case, Judging
 from rlx.judges.matches import Swap
 from rlx.rewards.batch import judged_reward
 
+__all__ = [
+    "comparisons",
+    "each_criterion",
+    "known_mean",
+    "listwise",
+    "pointwise",
+    "precision_recall",
+    "rubric",
+    "steps",
+    "tournament",
+    "win_rate",
+]
+
 Table = Float[np.ndarray, "B G"]
 
 

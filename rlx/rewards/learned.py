@@ -16,6 +16,8 @@ from rlx.errors import InputError
 from rlx.losses.distillation import Between, Divergence, Teachers, divergence
 from rlx.rewards.batch import Groups, batch_reward
 
+__all__ = ["discretized", "reward_model", "teacher_divergence", "uncertainty"]
+
 Members = Float[np.ndarray, "B G K"]
 
 

@@ -12,6 +12,8 @@ from rlx.errors import InputError
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.verdicts import Verdict
 
+__all__ = ["implicit_reward", "process_reward", "step_uncertainty"]
+
 StepScores = list[list[Float[np.ndarray, " S"]]]
 
 

@@ -8,7 +8,10 @@ from jaxtyping import Float
 from rlx.config.names import Column, EncoderName
 from rlx.models.encoder import MINILM, Embedding
 from rlx.rewards.batch import Groups, batch_reward
-from rlx.rewards.text import accepted_answers, text_answers
+from rlx.rewards.extraction import text_answers
+from rlx.rewards.text import accepted_answers
+
+__all__ = ["sentence_cosine", "token_match"]
 
 
 @batch_reward()

@@ -13,7 +13,7 @@ from rapidfuzz.distance import Levenshtein
 from rlx.data.columns import as_text, structured
 from rlx.errors import InputError
 from rlx.rewards.binding import checked_by
-from rlx.rewards.grounding import answer_part
+from rlx.rewards.extraction import answer_part
 from rlx.rewards.mathematics import plain_number
 
 _RULE = re.compile(r"[\s|:]*-[\s|:-]*")

@@ -12,7 +12,7 @@ from typing import Any
 from rlx.data.columns import structured
 from rlx.errors import InputError
 from rlx.rewards.binding import checked_by
-from rlx.rewards.extraction import after_reasoning, boxes, tagged
+from rlx.rewards.extraction import text_answers
 
 _ARTICLES = {"a", "an", "the"}
 _LETTER = r"[a-z\d\x80-\U0010ffff]"  # Not \w, which leaves out the vowel signs of Indic scripts.
@@ -20,7 +20,6 @@ _LETTER = r"[a-z\d\x80-\U0010ffff]"  # Not \w, which leaves out the vowel signs 
 _TOKEN = re.compile(rf"(?:(?<!\w)-?\.?)?\d+(?:\.\d+)*(?!{_LETTER})|{_LETTER}+(?:\+\+|#)?")
 _GUESSES = re.compile(r"\n|;|,(?!\d)|\bor\b", re.IGNORECASE)
 _SHORT = 10  # Words. A longer answer is prose, which may have lines and an "or" of its own.
-_LABEL = re.compile(r"^\W{0,8}(?:the )?(?:final )?answer(?: is\b:?|\**:)\**\s*+(.+)", re.I | re.M)
 
 
 def accepted_answers(answer: Any) -> list[str]:
@@ -43,15 +42,6 @@ def words(text: str, articles: bool = False) -> list[str]:
     spaced = (c if c.isascii() or unicodedata.category(c)[0] in "LMN" else " " for c in text)
     tokens = _TOKEN.findall("".join(spaced))
     return [t for t in tokens if articles or t not in _ARTICLES] or tokens or text.split()
-
-
-def text_answers(completion: str) -> list[str]:
-    """What is in <answer> tags or boxes, or else after "Answer:", or else the whole reply."""
-    text = after_reasoning(completion)
-    marked = tagged(text, "answer") or [text]
-    boxed = [content for part in marked for content, _ in boxes(part) if content.strip()]
-    unwrapped = [re.sub(r"\\(?:text|math)[a-z]*", "", content) for content in boxed]
-    return unwrapped or [a for part in marked for a in _LABEL.findall(part) or [part]]
 
 
 @checked_by(accepted_answers)

@@ -9,8 +9,9 @@ import numpy as np
 from rlx.data import images
 from rlx.data.images import markers
 from rlx.errors import InputError
-from rlx.rewards import grounding
 from rlx.rewards.binding import Sample
+from rlx.rewards.boxes import boxes_in, true_boxes
+from rlx.rewards.extraction import answer_part
 
 LOGGED_GROUPS = 16  # Of one batch. The others' records only have their images' markers.
 
@@ -22,13 +23,13 @@ def shown(sample: Sample, is_first: bool) -> dict[str, Any]:
     row = sample.row
     found: dict[str, Any] = {"turn_images": _small(turn.text for turn in sample.turns)}
     if "image_size" in row and markers(dict(row)):
-        size, text = np.tile(row["image_size"], 2), grounding.answer_part(sample.completion)
-        given = grounding.boxes_in(text, row["image_size"], row.get("image_frame"))
+        size, text = np.tile(row["image_size"], 2), answer_part(sample.completion)
+        given = boxes_in(text, row["image_size"], row.get("image_frame"))
         found["boxes"] = (given[:32] / size).tolist()
         if is_first:
             found["images"] = _small([markers(dict(row))])
             with contextlib.suppress(InputError):  # The column may mean something else.
-                true = grounding.true_boxes(row.get("box", row.get("boxes")))
+                true = true_boxes(row.get("box", row.get("boxes")))
                 found["true_boxes"] = (true / size).tolist()
     return {name: value for name, value in found.items() if value}
 

@@ -13,6 +13,8 @@ from rlx.judges import Case
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.binding import stepwise
 
+__all__ = ["calls", "each_reward", "information_gain", "judged_turns", "result", "sound_calls"]
+
 
 def result(turns: list[Turn]) -> float:
     """The sum of the environment's rewards."""

@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 
 from rlx.config import Share
 from rlx.data.rows import Part, Row
-from rlx.rewards.grounding import answer_part
+from rlx.rewards.extraction import answer_part
 from rlx.testbed import drawing
 from rlx.testbed.drawing import COLOURS, KINDS, Shape, scatter, scene, spell_box, stored
 from rlx.testbed.problems import below

@@ -4,6 +4,7 @@ import pytest
 
 from rlx import losses
 from rlx.config import Component
+from rlx.losses.terms import token_weights
 from rlx.types import Channel
 from tests import toys
 
@@ -39,7 +40,7 @@ def test_the_kl_estimators_of_the_worked_example(estimator, value):
 )
 def test_the_averages_of_the_worked_example_ignore_a_masked_sample(average, value):
     values = np.float32([[[1, 1, 1, 0], [4, 0, 0, 0], [0, 0, 0, 0]]])
-    assert (values * losses.token_weights(values > 0, average)).sum() == pytest.approx(value)
+    assert (values * token_weights(values > 0, average)).sum() == pytest.approx(value)
 
 
 @pytest.mark.parametrize("term", [losses.kl, losses.clipped_surrogate])
@@ -53,7 +54,7 @@ def test_huge_log_ratios_keep_the_gradient_finite(term):
 
 def test_an_unscored_sample_is_in_neither_numerator_nor_denominator():
     term = losses.clipped_surrogate(tokens_of(np.zeros((1, 3, 1))), batch_of([[1, np.nan, 3]]))
-    assert (term.values * losses.token_weights(term.mask, term.average)).sum() == -2
+    assert (term.values * token_weights(term.mask, term.average)).sum() == -2
 
 
 def test_dead_groups_keep_their_kl_unless_asked():

@@ -9,7 +9,7 @@ from rlx import InputError, chain, data, envs, rewards, use
 from rlx.config import Component, parse
 from rlx.data import images
 from rlx.envs import image_tools
-from rlx.rewards import grounding
+from rlx.rewards.boxes import overlaps
 from rlx.run.rater_names import open_rater
 from rlx.run.score import score
 from tests import pairs
@@ -38,7 +38,7 @@ def test_matching_finds_the_most_pairs():
     rng = np.random.default_rng(1)
     for _ in range(40):
         given, true = some_boxes(rng, 4), some_boxes(rng, 3)
-        fits = grounding.overlaps(given, true) >= 0.2
+        fits = overlaps(given, true) >= 0.2
         most = max(fits[order, range(3)].sum() for order in itertools.permutations(range(4), 3))
         found = rewards.matched_boxes(str(given.tolist()), true.tolist(), threshold=0.2)
         assert found == pytest.approx(2 * most / 7)

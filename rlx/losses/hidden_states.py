@@ -1,4 +1,4 @@
-"""Loss terms to add to another: on hidden states h, and on log-probabilities.
+"""Loss terms on the hidden states h, to add to another.
 
 The states are those at a reply's own tokens. Its last two are left alone, since a model whose state
 before the end is pulled into line stops ending its replies.
@@ -9,48 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 from pydantic import NonNegativeFloat, PositiveInt
 
-from rlx.config import Component, Share
 from rlx.losses.terms import Batch, Term, Tokens, term
-from rlx.types import weighted_sum
 
 States = Float[Array, "B G T E"]
 Mask = Bool[Array, "B G T"]
-
-
-def scheduled(
-    tokens: Tokens,
-    batch: Batch,
-    term: Component,
-    steps: PositiveInt,
-    peak: NonNegativeFloat = 1.0,
-    ramp: Share = 0.25,
-    floor: Share = 0.1,
-) -> Term:
-    """`term` times a factor that rises to `peak` over the first `ramp` of `steps`.
-
-    Over the last `ramp` it falls to `floor` x `peak`.
-    """
-    done, span = batch.step / steps, jnp.maximum(ramp, 1e-9)
-    rise, fall = (jnp.clip(x / span, 0, 1) for x in (done, done - 1 + span))
-    result: Term = term(tokens, batch)
-    return result.replace(values=result.values * peak * rise * (1 - (1 - floor) * fall))
-
-
-@term(reads_advantage=True)
-def subtrajectory_balance(tokens: Tokens, batch: Batch) -> Term:
-    """Flow matching: the mean, over all spans of a sample, of (the span's sum of log p - A)².
-
-    So the credit chain must give each token's target log-probability A.
-    """
-    total = weighted_sum(batch.advantages)
-    mask = batch.rollouts.mask & total.valid[..., None]
-    sums = jnp.cumsum(jnp.where(mask, tokens.logprobs - total.per_token(batch.rollouts), 0), -1)
-    # A span's sum is a difference of two running sums, of which the first is 0. The mean square of
-    # all such differences is twice their variance.
-    count = mask.sum(-1, keepdims=True)
-    mean = (sums * mask).sum(-1, keepdims=True) / (count + 1)
-    squares = mean**2 + ((sums - mean) ** 2 * mask).sum(-1, keepdims=True)
-    return Term(jnp.broadcast_to(2 * squares / jnp.maximum(count, 1), mask.shape), mask)
 
 
 @term(reads_hidden=True)
