@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rlx.config.components import Component, defaults, section
-from rlx.config.references import reference
+from rlx.config.references import has_moved, reference
 
 
 def dump(settings: Any) -> Any:
@@ -40,14 +40,20 @@ def without_defaults(settings: Any) -> Any:
     }
 
 
-def completed(stored: Any, settings: Any) -> Any:
-    """A dump from an earlier release, with the defaults of the keys that `settings` has gained."""
+def updated(stored: Any, settings: Any) -> Any:
+    """An earlier dump, as it would be written today.
+
+    Keys that `settings` has gained since are at their defaults, and a file is where it has moved.
+    """
     if not isinstance(stored, Mapping):
         return stored
-    if isinstance(settings, Component) and stored.get("fn") != reference(settings.fn):
-        return stored
+    if isinstance(settings, Component):
+        then, now = stored.get("fn", ""), reference(settings.fn)
+        if then != now and not has_moved(then, now):
+            return stored
+        stored = {**stored, "fn": now}
     parts = _parts_of(settings)
-    known = {key: completed(value, parts.get(key)) for key, value in stored.items()}
+    known = {key: updated(value, parts.get(key)) for key, value in stored.items()}
     return known | {key: value for key, value in _defaults_of(settings).items() if key not in known}
 
 

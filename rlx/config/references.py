@@ -69,6 +69,19 @@ def _public_home(module: str, name: str, fn: Callable[..., Any]) -> str:
     return module
 
 
+def without_folder(text: str) -> str:
+    """A reference to a user's function, as it stays when their project moves."""
+    place, _, name = text.rpartition(":")
+    return f"{Path(place).name}:{name}" if place.endswith(".py") else text
+
+
+def has_moved(then: str, now: str) -> bool:
+    """Whether the file of the reference `then` is gone, and `now` is the same but for its folder."""
+    return (
+        without_folder(then) == without_folder(now) and not Path(then.rpartition(":")[0]).exists()
+    )
+
+
 def resolve(text: str) -> Callable[..., Any]:
     """The function that `module:name` or `file.py:name` refers to."""
     place, _, name = text.rpartition(":")

@@ -14,7 +14,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rlx import hosts
-from rlx.config.dumping import completed, differences, dump, without_defaults
+from rlx.config.dumping import differences, dump, updated, without_defaults
+from rlx.config.references import without_folder
 from rlx.config.stages import locate_stage, map_texts, stage_of, stages_in
 from rlx.errors import InputError, InUseError, RunError
 from rlx.jobs.base import Job, Settings, parse_settings
@@ -171,11 +172,12 @@ def _rehearse(settings: Settings, earlier: Mapping[str, str], surveyed: Settings
 
 
 def _identity(stage: Settings, job: Job, folders: Mapping[str, str]) -> str:
-    """A digest of all that decides a stage's result, which is the same in later releases."""
+    """A digest of all that decides a stage's result, wherever the project is, in any release."""
     config = _decisive(dump(stage), stage)
     read = {name: posixpath.basename(folders[name]) for name in stages_in(config)}
     chosen = _decisive(without_defaults(stage), stage)
-    decisive = [chosen, read, fingerprint_code(config), job.inputs()]
+    code = sorted(fingerprint_code(config).values())
+    decisive = [map_texts(without_folder, chosen), read, code, job.inputs()]
     return hashlib.sha256(json.dumps(decisive).encode()).hexdigest()[:12]
 
 
@@ -185,7 +187,7 @@ def _decisive(config: Mapping[str, Any], stage: Settings) -> dict[str, Any]:
 
 
 def _changed(folder: RunFolder, name: str, stage: Settings) -> InputError:
-    stored = completed(folder.read_config()["stages"][name], stage)
+    stored = updated(folder.read_config()["stages"][name], stage)
     changes = differences(_decisive(stored, stage), _decisive(dump(stage), stage))
     keys = "; ".join(f"{key} was {a!r} and is now {b!r}" for key, (a, b) in changes.items())
     return InputError(

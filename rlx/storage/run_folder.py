@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rlx.config.dumping import completed, differences, dump
+from rlx.config.dumping import differences, dump, updated
 from rlx.errors import InputError
 from rlx.storage import provenance, strict_json
 from rlx.storage.file_lock import file_lock
@@ -120,7 +120,7 @@ class RunFolder(Folder):
     def _check_same_run(self, settings: Any, may_change: Collection[str]) -> None:
         old, new = (
             {key: value for key, value in side.items() if key not in may_change}
-            for side in (completed(self.read_config(), settings), strict_json.plain(dump(settings)))
+            for side in (updated(self.read_config(), settings), strict_json.plain(dump(settings)))
         )
         if changed := differences(old, new):
             keys = "; ".join(f"{key} was {a!r} and is now {b!r}" for key, (a, b) in changed.items())

@@ -5,7 +5,8 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from rlx.config.dumping import completed, differences
+from rlx.config.dumping import differences, updated
+from rlx.config.references import has_moved
 from rlx.errors import InputError
 from rlx.run.fingerprints import fingerprint
 from rlx.run.sweeps.folder import MANIFEST, TRIALS, Manifest, SweepFolder, Trial, status_file
@@ -169,9 +170,11 @@ class Board:
             return ""
         before, after = (
             {key: value for key, value in side.items() if key not in self.plan.free_keys}
-            for side in (completed(old.configs[arm], self.plan.settings[arm]), new.configs[arm])
+            for side in (updated(old.configs[arm], self.plan.settings[arm]), new.configs[arm])
         )
         changed = differences(before, after).items()
         found = [f"{key} was {a!r} and is now {b!r}" for key, (a, b) in changed]
-        edited = (n for n, now in new.code[arm].items() if old.code[arm].get(n, now) != now)
+        code = old.code[arm]
+        moved = {n: then for n in new.code[arm] for o, then in code.items() if has_moved(o, n)}
+        edited = (n for n, now in new.code[arm].items() if (moved | code).get(n, now) != now)
         return "; ".join([*found, *(f"the code of {name} has changed" for name in edited)])
