@@ -76,7 +76,7 @@ def without_folder(text: str) -> str:
 
 
 def has_moved(then: str, now: str) -> bool:
-    """Whether the file of the reference `then` is gone, and `now` is the same but for its folder."""
+    """Whether the file that `then` names is gone, and `now` differs only in its folder."""
     return (
         without_folder(then) == without_folder(now) and not Path(then.rpartition(":")[0]).exists()
     )
