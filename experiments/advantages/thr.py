@@ -33,8 +33,9 @@ def token_influence(
     """
     rollouts, reader = groups.rollouts, groups.model(model)
     hidden = reader.read(rollouts, hidden_state)
-    arrays = (hidden, rollouts.tokens, rollouts.mask, rollouts.correct)
-    effect, threshold = reader.with_head(influence, *arrays)
+    effect, threshold = reader.with_head(
+        influence, hidden, rollouts.tokens, rollouts.mask, rollouts.correct
+    )
     return (np.abs(effect) > threshold[:, None, None]) * (1 + tilt * np.sign(effect))
 
 

@@ -19,7 +19,7 @@ from rlx.experiments._learned import labelled_samples, scorer_for
 
 from rlx import Sweep, data, losses, recipes, use, weighted
 from rlx.recipes import piped
-from rlx.rewards import learned
+from rlx.rewards import examples, learned
 
 NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 
@@ -60,7 +60,7 @@ def with_frozen_model(base: str) -> ConfigDict:
 def get_config(base: str = "tiny") -> ConfigDict:
     config = with_frozen_model(base)
     config.online.rm = online = recipes.online("stage:rm")
-    online.examples = use(learned.against_rewrites, rewrite=with_wrong_number)
+    online.examples = use(examples.against_rewrites, rewrite=with_wrong_number)
     online.optimizer.learning_rate = config.stages.rm.optimizer.learning_rate / 2
     config.rewards.learned.model = "online:rm"
     return config

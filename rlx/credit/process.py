@@ -114,8 +114,10 @@ def critic_step_gae(
     """
     assert rollouts.steps is not None and rollouts.values is not None
     rewards, steps = combine_steps(scores, rollouts)["total"], rollouts.steps
-    backwards = rollouts.values[..., ::-1], rollouts.mask[..., ::-1], steps[..., ::-1]
-    before, present = per_step(*backwards, "last")
+    # A step's first token is its last when read backwards.
+    before, present = per_step(
+        rollouts.values[..., ::-1], rollouts.mask[..., ::-1], steps[..., ::-1], "last"
+    )
     advantages = backward_gae(rewards.values, before, present, discount, lam)
     values, returns = (
         jnp.where(rollouts.mask, jnp.take_along_axis(x, steps, -1), 0)

@@ -31,7 +31,8 @@ from rlx.judges import Judging
 from rlx.rewards import Grader, batch
 from rlx.rewards.binding import is_batch, is_judged
 from rlx.rewards.grader import covers
-from rlx.rewards.rollouts import Graded, start_grading, with_steps
+from rlx.rewards.rollouts import Graded
+from rlx.rewards.scoring import score_batch, start_grading, with_steps
 from rlx.sampling import Draft, Sampler, Writer
 from rlx.sampling.trees import grow
 from rlx.types import End, Rollouts, Variables
@@ -177,7 +178,7 @@ class Actor:
                 mine = {b: covers(self.sources, name, row) for b, row in prompts.rows.items()}
                 applies = np.array(list(hosts.merge(mine).values()))
                 groups = self.groups(f"config.rewards.{name}", graded, variables, key, online)
-                found = batch.score(name, self.rewards[name], groups, applies)
+                found = score_batch(name, self.rewards[name], groups, applies)
                 graded = graded.with_outcome(name, *found)
             graded = replace(graded, outcomes={name: graded.outcomes[name] for name in names})
             return with_failures(graded, episodes)

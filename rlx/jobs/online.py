@@ -22,8 +22,7 @@ from rlx.jobs.scorers.trained import TrainedScorer
 from rlx.losses.terms import active
 from rlx.models.layers import LoRA
 from rlx.optimizers import adamw
-from rlx.rewards.learned import against_rewrites, by_correctness
-from rlx.rewards.process import with_outcomes
+from rlx.rewards.examples import against_rewrites, by_correctness, with_outcomes
 
 
 @dataclass(frozen=True)
@@ -58,7 +57,7 @@ class OnlineModel:
             settings = _scorer_settings(own, common)
         check_steps(f"{self.key}.loss", own.loss, steps := settings.backbone.steps)
         if own.examples.fn in ((by_correctness, against_rewrites) if steps else (with_outcomes,)):
-            wanted = "process.with_outcomes" if steps else "learned.by_correctness"
+            wanted = "examples.with_outcomes" if steps else "examples.by_correctness"
             raise InputError(
                 f"{self.key}.examples does not suit {own.model}: use rewards.{wanted}."
             )

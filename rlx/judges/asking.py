@@ -63,9 +63,17 @@ def ask(
     else:
         assert model
         request = Request(
-            *(samples, temperature, max_tokens, form.labels, direct, soft),
-            *(int(judging.rng.integers(2**31)), judging.seed, key_variable, extra or {}),
-            functools.partial(_is_readable, form, {case.size for case in cases}),
+            samples=samples,
+            temperature=temperature,
+            max_tokens=max_tokens,
+            labels=form.labels,
+            direct=direct,
+            soft=soft,
+            seed=int(judging.rng.integers(2**31)),
+            lasting_seed=judging.seed,
+            key_variable=key_variable,
+            extra=extra or {},
+            is_readable=functools.partial(_is_readable, form, {case.size for case in cases}),
         )
         distinct = list(dict.fromkeys(questions))
         asked = [conversation(shots, question) for question in distinct]
@@ -88,7 +96,8 @@ def ask(
         logger.warning(
             "The judge %s would mostly write something other than %s, so its values may mean "
             "little. Does it think first, or need another template?",
-            *(model, " or ".join(form.labels)),
+            model,
+            " or ".join(form.labels),
         )
     return found
 

@@ -114,8 +114,8 @@ class Endpoint:
             "model": self.model,
             "messages": list(map(_with_images, messages)),
             "max_tokens": limit,
+            "temperature": request.temperature,
         }
-        body["temperature"] = request.temperature
         if request.temperature:  # It also keeps a question's samples apart in the cache.
             body["seed"] = (request.lasting_seed * 1009 + sample) % 2**31
         if request.soft:
@@ -129,10 +129,12 @@ class Endpoint:
                 raise InputError(f"The environment variable {variable} holds no key.")
             if not (key.isascii() and key.isprintable()):
                 raise InputError(f"The key in {variable} has characters that no header can hold.")
-            own: Any = {"timeout": self.settings.timeout, "max_retries": self.settings.retries}
             # A server of your own may need no key, but the client wants one.
             self._clients[variable] = self._openai.OpenAI(
-                base_url=self.url, api_key=key or "rlx-has-no-key", **own
+                base_url=self.url,
+                api_key=key or "rlx-has-no-key",
+                timeout=self.settings.timeout,
+                max_retries=self.settings.retries,
             )
         return self._clients[variable]
 

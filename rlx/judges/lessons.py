@@ -39,8 +39,11 @@ def pairs(rows: Iterable[Row], both_orders: bool = True, seed: NonNegativeInt = 
             for i, j in orders if both_orders else [orders[rng.random() < 0.5]]:
                 scores: Any = [stated.scores[n] for n in (i, j)] if stated.scores else [None]
                 yield labels.unlabelled(row) | {
-                    **{"first": texts[i], "second": texts[j], "verdict": [float(i == better)]},
-                    **{"link": link, "gap": None if None in scores else scores[0] - scores[1]},
+                    "first": texts[i],
+                    "second": texts[j],
+                    "verdict": [float(i == better)],
+                    "link": link,
+                    "gap": None if None in scores else scores[0] - scores[1],
                 }
 
 

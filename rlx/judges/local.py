@@ -84,7 +84,9 @@ class LocalModel:
         counts: collections.Counter[str],
     ) -> list[list[Answer]]:
         rollouts = self._sampler(
-            *(reader.variables, self._sampler.padded(prompts), jax.random.key(request.seed)),
+            reader.variables,
+            self._sampler.padded(prompts),
+            jax.random.key(request.seed),
             group_size=request.samples,
             temperature=request.temperature,
             max_tokens=request.max_tokens,

@@ -38,9 +38,8 @@ def given(judging: Judging, column: str = "rubric") -> list[Rubric]:
 
 def fixed(judging: Judging, weights: dict[str, float]) -> list[Rubric]:
     """The same for every prompt. `weights` has each criterion's text."""
-    return [_usable([*itertools.starmap(Criterion, weights.items())], "weights")] * len(
-        judging.rows
-    )
+    rubric = _usable([Criterion(text, weight) for text, weight in weights.items()], "weights")
+    return [rubric] * len(judging.rows)
 
 
 def generated(

@@ -105,11 +105,9 @@ def active(terms: Mapping[str, Component]) -> dict[str, Component]:
 def needs(terms: Mapping[str, Component]) -> set[Extra]:
     found = {extra for member in active(terms).values() for extra in traits(member).needs}
     options = (x for member in parts_of(active(terms)).values() for x in member.options.values())
-    return (
-        found | {"steps"}
-        if any(isinstance(x, str) and x == "step_mean" for x in options)
-        else found
-    )
+    if any(isinstance(x, str) and x == "step_mean" for x in options):
+        found.add("steps")
+    return found
 
 
 def check_term(key: str, member: Component) -> None:

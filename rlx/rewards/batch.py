@@ -3,7 +3,6 @@
 They run in the main process after the host rewards, and every host calls them with the same batch.
 """
 
-import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -11,20 +10,19 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from rlx import hosts
-from rlx.config import Component
 from rlx.data.chat import Chat
 from rlx.data.forced import Forced, force
 from rlx.data.replies import ReplySettings
 from rlx.data.rows import Row
 from rlx.data.turns import Turn
-from rlx.errors import InputError, RunError
+from rlx.errors import InputError
 from rlx.judges.cases import Backend, Judging
 from rlx.models.reading import Prediction, Reader, hidden_state
-from rlx.rewards.binding import Sample, check_step_count, is_judged, is_stepwise, level_of, stepwise
-from rlx.rewards.rollouts import Graded, Outcome
+from rlx.rewards.binding import Sample, stepwise
+from rlx.rewards.rollouts import Graded
 from rlx.sampling import Sampler
 from rlx.sampling.prefixes import Writer, drafts_of
 from rlx.types import Level, Rollouts
@@ -136,11 +134,19 @@ class Groups:
     def judging(self) -> Judging:
         """The batch as judges see it."""
         assert self.backend
-        texts, models = (self.rows, self.replies, self.solutions), (self.backend, self.scorer)
-        memory = self.memory.setdefault("judges", {})
         mine = ((b, g, x) for b, group in self.graded.samples.items() for g, x in enumerate(group))
         lives = {(b, g): x.live.environment for b, g, x in mine} if self.player else None
-        return Judging(*texts, *models, self.rng(), self.seed, memory, environments=lives)
+        return Judging(
+            rows=self.rows,
+            replies=self.replies,
+            solutions=self.solutions,
+            backend=self.backend,
+            scorer=self.scorer,
+            rng=self.rng(),
+            seed=self.seed,
+            memory=self.memory.setdefault("judges", {}),
+            environments=lives,
+        )
 
     def verdict(self, scorer: str) -> Verdict:
         """What a reward model says of the samples. One that is too long for it gets NaN."""
@@ -202,74 +208,3 @@ class Groups:
         starts = [draft.first(n) for draft, n in zip(drafts, kept.ravel().tolist(), strict=True)]
         more = iter(writer.extend(starts, self.key, count))
         return [[list(map(writer.text, next(more))) for _ in group] for group in kept]
-
-
-def score(
-    name: str, reward: Component, groups: Groups, applies: Bool[np.ndarray, " B"]
-) -> tuple[Outcome, collections.Counter[str]]:
-    """What `reward` says of the groups to which it applies, and what its judges have spent."""
-    level, mask = level_of(reward), np.asarray(groups.rollouts.mask)
-    chosen = np.flatnonzero(applies).tolist()
-    shape = (len(chosen), *(mask.shape[1:] if level == "token" else mask.shape[1:2]))
-    found = np.zeros((*shape, 0) if level == "item" else shape, np.float32)
-    errors, notes = np.full((2, *mask.shape[:2]), None)
-    spent = collections.Counter[str]()
-    if chosen:
-        rollouts = jax.tree.map(lambda x: x[chosen], groups.rollouts)
-        part = dataclasses.replace(groups, graded=groups.graded.take(chosen), rollouts=rollouts)
-        try:
-            given = reward(part.judging if is_judged(reward) else part)
-        except InputError as error:
-            raise InputError(f"Reward {name!r}: {error}") from None
-        found = _padded(name, given, part) if is_stepwise(reward) else np.asarray(given, np.float32)
-        if judging := vars(part).get("judging"):
-            spent = judging.counts
-            for table, texts in ((errors, judging.failures), (notes, judging.notes)):
-                for (b, g), text in texts.items():
-                    table[chosen[b], g : g + 1] = text  # A rival from a column is no sample.
-    if found.shape[: len(shape)] != shape or found.ndim != (2 if level == "sample" else 3):
-        raise RunError(
-            f"Reward {name!r} is declared to give a value for each {level} of a batch of "
-            f"{[len(chosen), *mask.shape[1:]]} tokens, but gave the shape {list(found.shape)}."
-        )
-    whole = np.full((len(mask), *found.shape[1:]), np.nan, np.float32)
-    whole[chosen] = np.where(np.isfinite(found), found, np.nan)
-    if level == "token":
-        whole = np.where(mask, whole, np.float32(0))
-    values = whole if level == "sample" else whole.sum(-1)
-    if level == "item":
-        with np.errstate(invalid="ignore"):  # Without any item, it has no score.
-            values = np.nansum(whole, -1) / (~np.isnan(whole)).sum(-1, dtype=np.float32)
-    covered = np.broadcast_to(applies[:, None], values.shape)
-    failed = np.isnan(values) & errors.astype(bool)
-    outcome = Outcome(
-        np.where(covered, values, np.nan),
-        covered,
-        failed,
-        1.0 if reward.weight is None else reward.weight,
-        np.where(failed, errors, np.array(None)),
-        level,
-        None if level == "sample" else whole,
-        is_stepwise(reward),
-        notes,
-    )
-    return outcome, spent
-
-
-def _padded(name: str, scores: Any, groups: Groups) -> Float[np.ndarray, "B G S"]:
-    steps = [[sample.steps for sample in group] for group in groups.samples]
-    found = np.full((*groups.rollouts.lengths.shape, groups.steps.max() + 1), np.nan, np.float32)
-    try:
-        for b, pair in enumerate(zip(scores, steps, strict=True)):
-            for g, (own, texts) in enumerate(zip(*pair, strict=True)):
-                if own is not None:
-                    check_step_count(name, own, texts)
-                    found[b, g, : len(own)] = np.asarray(own, np.float32)
-    except (TypeError, ValueError) as error:
-        if isinstance(error, InputError):
-            raise
-        raise RunError(
-            f"Reward {name!r} should give a list of step scores for each of "
-            f"{list(found.shape[:2])} samples: {error}."
-        ) from None
-    return found

@@ -103,9 +103,13 @@ class Grader:
             applies = np.array(
                 [covers(self._sources, channel, sample.row) for sample in samples], bool
             )
-            values = np.full(len(samples), np.nan, np.float32)
-            blank: Any = [None] * len(samples), [[] for _ in samples]
-            grades[channel] = Grades(values, np.zeros_like(applies), applies, *blank)
+            grades[channel] = Grades(
+                values=np.full(len(samples), np.nan, np.float32),
+                failed=np.zeros_like(applies),
+                applies=applies,
+                errors=[None] * len(samples),
+                items=[[] for _ in samples],
+            )
             for indices in _calls(samples, np.flatnonzero(applies).tolist(), binding.per_group):
                 tasks.append((channel, binding.arguments([samples[i] for i in indices])))
                 places.append((binding, indices))

@@ -10,8 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from rlx.config import Component
 from rlx.config.names import ONLINE, ScorerName
-from rlx.data.labels import completions_of, unlabelled
-from rlx.data.rows import Row
+from rlx.data.labels import completions_of
 from rlx.errors import InputError
 from rlx.losses.distillation import Between, Divergence, Teachers, divergence
 from rlx.rewards.batch import Groups, batch_reward
@@ -133,32 +132,3 @@ def teacher_divergence(
     measure, rollouts = Component(divergence, {"kind": kind, "beta": beta}), groups.rollouts
     each = groups.model("policy").against(rollouts, list(map(groups.model, teachers)), measure)
     return each.sum(-1) / np.maximum(np.asarray(rollouts.mask).sum(-1), 1)
-
-
-def by_correctness(groups: Groups) -> list[Row]:
-    """For `config.online`: each group with right and wrong samples, with those as its `labels`."""
-    rollouts, rows = groups.rollouts, []
-    for row, replies, right, wrong in zip(
-        groups.rows, groups.replies, rollouts.correct, rollouts.wrong, strict=True
-    ):
-        if right.any() and wrong.any():
-            labels = [bool(r) if r or w else None for r, w in zip(right, wrong, strict=True)]
-            rows.append(unlabelled(row) | {"completions": replies, "labels": labels})
-    return rows
-
-
-def against_rewrites(groups: Groups, rewrite: Component) -> list[Row]:
-    """For `config.online`: each group's first correct sample, preferred to a wrong copy of it.
-
-    `rewrite(reply, rng)` makes that copy, or gives None. No sample serves as the wrong one, so this
-    suits a verifier that refuses some right answers.
-    """
-    rng, rows = groups.rng(), []
-    for row, replies, right in zip(
-        groups.rows, groups.replies, groups.rollouts.correct, strict=True
-    ):
-        if right.any():
-            chosen = replies[int(right.argmax())]
-            if (rejected := rewrite(chosen, rng)) not in (None, chosen):
-                rows.append(unlabelled(row) | {"chosen": chosen, "rejected": rejected})
-    return rows

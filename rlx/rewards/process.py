@@ -6,8 +6,6 @@ import numpy as np
 from jaxtyping import Float
 
 from rlx.config.names import ScorerName
-from rlx.data.rows import Row
-from rlx.data.solutions import OUTCOME, unlabelled
 from rlx.errors import InputError
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.verdicts import Verdict
@@ -53,14 +51,3 @@ def step_uncertainty(groups: Groups, model: ScorerName) -> StepScores:
 def implicit_reward(groups: Groups, model: ScorerName) -> Float[np.ndarray, "B G T"]:
     """beta (log p - log p under its reference) at each sampled token, by a log-ratio model."""
     return groups.scorer(model).log_ratios(groups.rollouts, groups.chat)
-
-
-def with_outcomes(groups: Groups) -> list[Row]:
-    """For `config.online`: each scored sample's `steps`, and whether it was correct."""
-    marks = np.asarray(groups.rollouts.marks)
-    return [
-        unlabelled(row) | {"steps": steps, OUTCOME: bool(mark >= 1)}
-        for row, group, own in zip(groups.rows, groups.solutions, marks, strict=True)
-        for steps, mark in zip(group, own, strict=True)
-        if not np.isnan(mark)
-    ]

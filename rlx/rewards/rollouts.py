@@ -1,8 +1,8 @@
-"""Scoring rollouts with host rewards. Each host grades its own share of the groups."""
+"""Rollouts with what each reward said of them."""
 
 import collections
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import jax
@@ -11,15 +11,9 @@ from jaxtyping import Bool, Float, Shaped
 from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from rlx import hosts
-from rlx.config import Component
-from rlx.data.batches import Prompts
-from rlx.data.chat import Chat
-from rlx.data.replies import ReplySettings
-from rlx.data.rows import Row
 from rlx.judges.endpoint import EndpointSettings
 from rlx.rewards import thumbnails
-from rlx.rewards.binding import Sample, is_stepwise, level_of
-from rlx.rewards.grader import Grader, Grades
+from rlx.rewards.binding import Sample
 from rlx.types import Channel, Level, Rollouts, Scores
 
 
@@ -51,10 +45,15 @@ class Outcome:
         values: Any = self.values if self.parts is None else self.parts
         listed = None
         if self.level == "item":  # In few widths, each of which is compiled.
-            values = _widened(values, max(8, 1 << (values.shape[-1] - 1).bit_length()))
+            values = widened(values, max(8, 1 << (values.shape[-1] - 1).bit_length()))
             listed = ~np.isnan(values)
-        parts: Any = (np.nan_to_num(values), ~self.unscored, self.weight or None, None, listed)
-        return Channel(*parts).replace(of_steps=self.stepwise or listed is None)
+        return Channel(
+            values=np.nan_to_num(values),
+            valid=~self.unscored,  # type: ignore[arg-type]
+            weight=self.weight or None,
+            listed=listed,  # type: ignore[arg-type]
+            of_steps=self.stepwise or listed is None,
+        )
 
     @property
     def error(self) -> str | None:
@@ -64,11 +63,12 @@ class Outcome:
     def void(self, causes: Shaped[np.ndarray, "B G"]) -> "Outcome":
         """Without a score for the samples that have a cause."""
         lost = causes.astype(bool) & self.applies
-        own = {
-            "values": np.where(lost, np.float32("nan"), self.values),
-            "failed": self.failed | lost,
-        }
-        return dataclasses.replace(self, **own, errors=np.where(lost, causes, self.errors))  # type: ignore[arg-type]
+        return dataclasses.replace(
+            self,
+            values=np.where(lost, np.float32("nan"), self.values),
+            failed=self.failed | lost,
+            errors=np.where(lost, causes, self.errors),
+        )
 
     @property
     def unscored(self) -> Bool[np.ndarray, "B G"]:
@@ -116,18 +116,18 @@ class Graded:
         start = len(self.rollouts.lengths)
         width = max(part.rollouts.prompts.shape[1] for part in (self, other))
 
-        def widened(rollouts: Rollouts) -> Rollouts:
+        def with_wide_prompts(rollouts: Rollouts) -> Rollouts:
             missing = width - rollouts.prompts.shape[1]
             return rollouts.replace(prompts=np.pad(rollouts.prompts, [(0, 0), (0, missing)]))
 
         def join(first: Any, second: Any) -> Any:
             if np.ndim(first) == 3 and first.shape[2] != second.shape[2]:  # Lists of items.
                 items = max(first.shape[2], second.shape[2])
-                first, second = _widened(first, items), _widened(second, items)
+                first, second = widened(first, items), widened(second, items)
             return np.concatenate([first, second]) if np.ndim(first) else first
 
         return Graded(
-            jax.tree.map(join, widened(self.rollouts), widened(other.rollouts)),
+            jax.tree.map(join, with_wide_prompts(self.rollouts), with_wide_prompts(other.rollouts)),
             {
                 name: Outcome(*map(join, vars(o).values(), vars(other.outcomes[name]).values()))
                 for name, o in self.outcomes.items()
@@ -233,87 +233,6 @@ def _summed(*counts: Mapping[str, int]) -> collections.Counter[str]:
     return total
 
 
-def _widened(items: Float[np.ndarray, "... S"], width: int) -> Float[np.ndarray, "... width"]:
+def widened(items: Float[np.ndarray, "... S"], width: int) -> Float[np.ndarray, "... width"]:
     padding = [(0, 0)] * (items.ndim - 1) + [(0, width - items.shape[-1])]
     return np.pad(items, padding, constant_values=np.nan)
-
-
-def with_steps(
-    rollouts: Rollouts, chat: Chat, reply: ReplySettings, texts: Callable[[int], Sequence[str]]
-) -> tuple[Rollouts, list[list[list[str]]]]:
-    """The rollouts with each token's step, and the texts of each sample's steps."""
-    ids, cuts = np.zeros(rollouts.tokens.shape, np.int32), []
-    drawn = zip(*map(rollouts.unpadded, (rollouts.tokens, rollouts.entropy)), strict=True)
-    for b, (tokens, entropy) in enumerate(drawn):
-        each = zip(texts(b), map(chat.pieces, tokens), entropy, strict=True)
-        cuts.append([reply.cut(*sample) for sample in each])
-        for g, steps in enumerate(cuts[-1]):
-            ids[b, g, : len(steps.ids)] = steps.ids
-    return rollouts.replace(steps=ids), [[steps.texts for steps in group] for group in cuts]
-
-
-def start_grading(
-    grader: Grader,
-    rewards: Mapping[str, Component],
-    texts: Callable[[int], Sequence[str]],
-    prompts: Prompts,
-    rollouts: Rollouts,
-    steps: Sequence[Sequence[Sequence[str]]] = (),
-    episodes: Sequence[Sequence[Any]] = (),
-) -> Callable[[], Graded]:
-    """Returns at once. All hosts must call the result together, and it waits for the rewards."""
-    finished, lengths = rollouts.finished.tolist(), rollouts.written.tolist()
-
-    def sample(b: int, g: int, row: Row, text: str) -> Sample:
-        played = (episodes[b][g].turns, episodes[b][g].live) if episodes else ()
-        return Sample(
-            row, text, finished[b][g], lengths[b][g], steps[b][g] if steps else (), *played
-        )
-
-    samples = {
-        b: [sample(b, g, row, text) for g, text in enumerate(texts(b))]
-        for b, row in prompts.rows.items()
-    }
-    wait = grader.start([sample for group in samples.values() for sample in group], rewards)
-
-    def finish() -> Graded:
-        with hosts.failing_together():
-            grades = wait()
-        outcomes = _gather(rewards, list(samples), grades, rollouts.lengths.shape)
-        return Graded(rollouts, outcomes, samples, prompts.places)
-
-    return finish
-
-
-def _gather(
-    rewards: Mapping[str, Component],
-    groups: list[int],
-    grades: Mapping[str, Grades],
-    shape: tuple[int, ...],
-) -> dict[str, Outcome]:
-    """Every host's grades of its own `groups`, in the order of the batch."""
-    places, shares = zip(*hosts.gather((groups, grades)), strict=True)
-    order = np.argsort(np.concatenate(places))
-
-    def assemble(name: str, field: str, dtype: Any) -> np.ndarray:
-        flat = np.concatenate([np.array(getattr(share[name], field), dtype) for share in shares])
-        return flat.reshape(shape)[order]
-
-    def items(name: str) -> np.ndarray:
-        lists = [np.array(each, np.float32) for share in shares for each in share[name].items]
-        width = max(map(len, lists))
-        return np.stack([_widened(each, width) for each in lists]).reshape(*shape, width)[order]
-
-    return {
-        name: Outcome(
-            values=assemble(name, "values", np.float32),
-            applies=assemble(name, "applies", bool),
-            failed=assemble(name, "failed", bool),
-            weight=1.0 if reward.weight is None else reward.weight,
-            errors=assemble(name, "errors", object),
-            level=level_of(reward),
-            parts=items(name) if level_of(reward) == "item" else None,
-            stepwise=is_stepwise(reward),
-        )
-        for name, reward in rewards.items()
-    }

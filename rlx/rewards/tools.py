@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rlx.data.columns import structured
 from rlx.errors import InputError
 from rlx.rewards.binding import checked_by
-from rlx.rewards.extraction import after_reasoning, code_blocks, tagged
+from rlx.rewards.extraction import after_reasoning, answer_part, code_blocks
 from rlx.sandbox.worker import blame_input
 
 
@@ -124,7 +124,7 @@ def calls_in(completion: str) -> list[Call]:
         parts = [part.partition("</tool_call>")[0] for part in text.split("<tool_call>")[1:]]
         return [c for p in parts for c in _python_calls(p) or [*_json_calls(p)] or [_MALFORMED]]
     written = [call for block in code_blocks(text, ("python",)) for call in _python_calls(block)]
-    return written or list(_json_calls("\n".join(tagged(text, "answer")) or text))
+    return written or list(_json_calls(answer_part(completion)))
 
 
 def _call(data: Any) -> Call | None:

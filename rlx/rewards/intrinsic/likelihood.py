@@ -12,6 +12,9 @@ from rlx.data.forced import Forced, force
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.types import Rollouts
 
+_per_step = jax.jit(per_step, static_argnums=3)
+_reduced = jax.jit(reduced, static_argnums=2)
+
 
 @batch_reward(one_turn=True)
 def log_likelihood(
@@ -67,9 +70,6 @@ def overall_progress(
     steps = _progress(groups, model, reference, within)
     listed = ~np.isnan(steps)
     return np.where(listed.any(-1), _reduced(steps, listed, across), np.nan)
-
-
-_per_step, _reduced = jax.jit(per_step, static_argnums=3), jax.jit(reduced, static_argnums=2)
 
 
 def _instructed(groups: Groups, instruction: str) -> Rollouts:
