@@ -14,8 +14,7 @@ from ml_collections import ConfigDict
 from rlx import data, envs, recipes, rewards, use, weighted
 from rlx.data.columns import structured
 from rlx.envs.tool_use import MALFORMED
-from rlx.rewards import turns
-from rlx.rewards.tools import calls_in
+from rlx.rewards import calls_in, turns
 
 TRIES = 3
 

@@ -15,9 +15,9 @@ from rlx.experiments._judging import pipe
 from rlx import Sweep, chain, data, recipes, use, weighted
 from rlx.config import Component
 from rlx.config.components import Part
+from rlx.rewards import calls_in
 from rlx.rewards.batch import Groups
 from rlx.rewards.extraction import tagged
-from rlx.rewards.tools import calls_in
 from rlx.testbed import shapes
 
 BASE = "tiny_vlm"

@@ -17,7 +17,7 @@ from rlx.experiments.judges._reasons import heard, listener
 
 from rlx import Sweep, chain, credit, losses, use, weighted
 from rlx.config import Component
-from rlx.losses.ratios import old_logprobs
+from rlx.losses import old_logprobs
 from rlx.rewards import judge_training
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.types import Rollouts, Scores

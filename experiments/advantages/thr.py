@@ -18,8 +18,7 @@ from rlx.experiments._comparison import beside
 
 from rlx import Sweep, chain, credit, recipes, use
 from rlx.config.names import ModelName
-from rlx.models.reading import hidden_state
-from rlx.rewards.batch import Groups, batch_reward
+from rlx.rewards.batch import Groups, batch_reward, hidden_state
 
 
 @batch_reward("token", one_turn=True)

@@ -18,7 +18,7 @@ from ml_collections import ConfigDict
 from rlx import Sweep, chain, credit, envs, recipes, use
 from rlx.config import reference
 from rlx.data.turns import Turn
-from rlx.rewards.tools import Call
+from rlx.rewards import Call
 
 
 @dataclasses.dataclass

@@ -21,9 +21,8 @@ from rlx.data.turns import Turn
 from rlx.envs import probing
 from rlx.envs.demonstrations import episodes_of
 from rlx.judges import panels
-from rlx.rewards import judged
+from rlx.rewards import Call, judged
 from rlx.rewards.batch import Groups, batch_reward
-from rlx.rewards.tools import Call
 from rlx.testbed import copying
 
 TURNS = 6

@@ -16,8 +16,7 @@ from rlx.experiments._comparison import beside_start, paid_only_by
 
 from rlx import Sweep, chain, credit, losses, use, weighted
 from rlx.config.names import ModelName
-from rlx.models.reading import Prediction
-from rlx.rewards.batch import Groups, batch_reward
+from rlx.rewards.batch import Groups, Prediction, batch_reward
 
 LAG = 4
 

@@ -19,7 +19,7 @@ from rlx.experiments._judging import pipe
 
 from rlx import Sweep, data, losses, use, weighted
 from rlx.judges import panels
-from rlx.losses.reward_models import mean_over
+from rlx.losses import mean_over
 from rlx.rewards import judged, learned
 from rlx.verdicts import Labels, Verdict, scoring
 

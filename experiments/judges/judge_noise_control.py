@@ -19,8 +19,7 @@ from rlx.experiments._judges import Bench
 
 from rlx import Sweep, use
 from rlx.config import Component
-from rlx.judges import Case, Judging, panels
-from rlx.judges.cases import Judgments
+from rlx.judges import Case, Judging, Judgments, panels
 from rlx.rewards import judged
 
 

@@ -23,8 +23,7 @@ from scipy.cluster import vq
 
 from rlx import Sweep, data, use, weighted
 from rlx.config import Component
-from rlx.judges import Case, Judging, panels
-from rlx.judges.cases import Judgments
+from rlx.judges import Case, Judging, Judgments, panels
 from rlx.rewards import judge_training, judged
 
 COVERS = (

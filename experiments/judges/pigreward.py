@@ -20,8 +20,7 @@ from rlx.experiments.judges._users import UNKNOWN, as_user, cold_start, personal
 
 from rlx import Sweep, data, use
 from rlx.config import Component
-from rlx.judges import Case, Judging
-from rlx.judges.cases import Judgments
+from rlx.judges import Case, Judging, Judgments
 from rlx.rewards import judged
 
 WHY = (

@@ -19,8 +19,7 @@ from rlx.experiments._judging import updated
 
 from rlx import Sweep, data, judges, use
 from rlx.config import Component
-from rlx.judges import Case, Judging, Judgment, parsers, rubrics
-from rlx.judges.cases import Judgments
+from rlx.judges import Case, Judging, Judgment, Judgments, parsers, rubrics
 from rlx.rewards import judged
 from rlx.testbed import copying
 

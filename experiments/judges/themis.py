@@ -20,8 +20,7 @@ from rlx.experiments.agents._desk import as_demonstration
 from rlx import Sweep, chain, data, losses, use, weighted
 from rlx.config import Component
 from rlx.envs import probing, tools
-from rlx.judges import Case, Judging, panels
-from rlx.judges.cases import Judgments
+from rlx.judges import Case, Judging, Judgments, panels
 from rlx.rewards import judged
 from rlx.testbed import copying, lookups
 

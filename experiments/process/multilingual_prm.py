@@ -22,7 +22,7 @@ from rlx.configs.process_rl import is_tiny
 from rlx.experiments.process import _dialects
 
 from rlx import InputError, Sweep, data, recipes, use
-from rlx.credit.levels import Reduction
+from rlx.credit import Reduction
 from rlx.data.columns import as_text, lookup
 from rlx.errors import suggest
 from rlx.evals.scorers import Judged, tags

@@ -12,7 +12,7 @@ from rlx.configs.process_rl import add_labels
 from rlx.experiments._process import add_scorer, by_search, picking
 
 from rlx import Sweep, data, losses, recipes, use, weighted
-from rlx.losses.reward_models import mean_over
+from rlx.losses import mean_over
 from rlx.verdicts import Labels, Verdict, scoring
 
 

@@ -19,7 +19,6 @@ from rlx.configs.process_rl import TASK
 
 from rlx import Sweep, chain, credit, data, losses, recipes, use, weighted
 from rlx.config import Share
-from rlx.credit.channels import Names
 from rlx.models import heads
 from rlx.rewards import process
 from rlx.types import Channel, Rollouts, Scores
@@ -36,7 +35,7 @@ def middling(
     return valid.any(1) & (low <= rates) & (rates <= high)
 
 
-def over_largest_return(scores: Scores, rollouts: Rollouts, channels: Names) -> Scores:
+def over_largest_return(scores: Scores, rollouts: Rollouts, channels: tuple[str, ...]) -> Scores:
     """Divides by the batch's largest absolute return, so that no return outweighs an outcome."""
 
     def scale(channel: Channel) -> Channel:

@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from rlx.experiments.process._step_scores import add_step_scores, solutions
 
 from rlx import Sweep, chain, credit, hosts, recipes, use
-from rlx.credit.levels import Reduction
+from rlx.credit import Reduction
 from rlx.data.rows import Row
 from rlx.data.solutions import OUTCOME
 from rlx.evals.measures import Evaluated

@@ -28,8 +28,7 @@ from rlx.experiments._learned import flawed_rlhf
 from rlx import Sweep, data, heads, recipes, use, weighted
 from rlx.config import Share
 from rlx.config.names import Column, ScorerName
-from rlx.losses.reward_models import mean_over
-from rlx.losses.terms import Term
+from rlx.losses import Term, mean_over
 from rlx.recipes import piped
 from rlx.rewards import learned
 from rlx.rewards.batch import Groups, batch_reward

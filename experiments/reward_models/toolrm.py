@@ -19,7 +19,8 @@ from rlx.experiments._judging import pipe, varied
 
 from rlx import Sweep, data, losses, testbed, use, weighted
 from rlx.data.columns import structured
-from rlx.rewards.tools import calls_in, one_right_reply
+from rlx.rewards import calls_in
+from rlx.rewards.tools import one_right_reply
 
 
 def against_gold(row: data.Row, rng: random.Random, terse: bool) -> Iterator[data.Row]:

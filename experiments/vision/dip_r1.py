@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from rlx.experiments._vision import BASE, compared, in_tags, last, on_task, own_rows
 
 from rlx import Sweep, data, rewards, use, weighted
-from rlx.rewards.binding import per_group
+from rlx.rewards import per_group
 from rlx.rewards.boxes import boxes_in, matches, overlaps, true_boxes
 from rlx.testbed.drawing import Shape, scatter, scene, spell_box, stored
 from rlx.testbed.shapes import nudged, pick

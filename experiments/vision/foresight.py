@@ -31,8 +31,8 @@ from rlx import Sweep, data, envs, rewards, use, weighted
 from rlx.data.turns import Turn
 from rlx.envs import image_tools
 from rlx.envs.image_tools import Workspace
+from rlx.rewards import Call
 from rlx.rewards.boxes import boxes_in
-from rlx.rewards.tools import Call
 from rlx.testbed.drawing import Shape, scene, spell_box, stored
 from rlx.testbed.problems import below
 from rlx.testbed.shapes import pick, slip

@@ -22,7 +22,7 @@ from rlx import Sweep, data, envs, rewards, use, weighted
 from rlx.data.image_rows import attach
 from rlx.data.turns import Turn
 from rlx.envs import image_tools
-from rlx.rewards.binding import per_group
+from rlx.rewards import per_group
 from rlx.testbed.drawing import Shape, scene, stored
 from rlx.testbed.problems import below
 from rlx.testbed.shapes import pick, slip
