@@ -12,10 +12,8 @@ import jax
 
 from rlx import recipes
 from rlx.jobs.base import parse_settings
-from rlx.models import policy
-from rlx.models.sources import architecture_of
 from rlx.run.planning import programs
-from rlx.sharding import make_mesh
+from rlx.run.planning.estimate import blueprint_on
 
 
 def main(name: str, devices: str) -> None:
@@ -24,11 +22,9 @@ def main(name: str, devices: str) -> None:
     config = recipes.load(name)
     config.model.dtype = "bfloat16"
     _, settings = parse_settings(config)
-    shape, mesh = architecture_of(settings.model.name), make_mesh(settings.mesh)
-    blueprint = policy.make_blueprint(shape, settings.model, settings.compute, mesh)
-    print(
-        f"KV cache: {programs.chip_bytes(programs.kv_cache(settings, blueprint)) / 2**30:.2f} GiB"
-    )
+    blueprint = blueprint_on(settings, jax.devices())
+    cache = programs.chip_bytes(programs.kv_cache(settings, blueprint))
+    print(f"KV cache: {cache / 2**30:.2f} GiB")
     print("| Phase | Resident GiB | Working GiB |")
     for phase in programs.phases(settings, blueprint):
         resident = sum(phase.resident.values())

@@ -12,10 +12,9 @@ from pathlib import Path
 from rlx.configs.pandalm import pairs
 
 import rlx
-from rlx import data, recipes
+from rlx import data, evaluate_reward, recipes
 from rlx.config import Component, parse
 from rlx.judges import lessons
-from rlx.run.evaluate_reward import evaluate_reward
 
 FIGURES = ("score", "longer_wins", "consistency", "unscored", "judge/off_label", "judge/judgments")
 
@@ -38,7 +37,7 @@ def main(folder: Path, workdir: Path) -> None:
     for rows in (held_out, folder / "llmbar"):
         for name, judge in judges.items():
             out = str(workdir / f"{name}-{rows.stem}")
-            found = evaluate_reward(judge, str(rows), out, limit=100, options=at_once)
+            found = evaluate_reward(judge, str(rows), out=out, limit=100, options=at_once)
             shown = {figure: found[figure] for figure in FIGURES if figure in found}
             print(rows.stem, name, shown, found["intervals"]["score"], flush=True)
 

@@ -8,6 +8,15 @@ if TYPE_CHECKING:
     from rlx.config import chain, use, weighted
     from rlx.errors import InputError, RunError
     from rlx.models import heads
+    from rlx.run.audit import audit
+    from rlx.run.evaluation.policy import evaluate
+    from rlx.run.evaluation.reward import evaluate_reward
+    from rlx.run.export import export
+    from rlx.run.planning.command import plan
+    from rlx.run.reading import read_run
+    from rlx.run.report import report
+    from rlx.run.scoring.command import score
+    from rlx.run.sweeps.compare import compare
     from rlx.run.sweeps.worker import sweep
     from rlx.run.training import train
     from rlx.sweeps import Sweep
@@ -16,15 +25,24 @@ __all__ = [
     "InputError",
     "RunError",
     "Sweep",
+    "audit",
     "chain",
+    "compare",
     "credit",
     "data",
     "envs",
+    "evaluate",
+    "evaluate_reward",
+    "export",
     "heads",
     "judges",
     "losses",
+    "plan",
+    "read_run",
     "recipes",
+    "report",
     "rewards",
+    "score",
     "sweep",
     "sweeps",
     "train",
@@ -38,6 +56,15 @@ _HOMES = {
     **dict.fromkeys(["InputError", "RunError"], "rlx.errors"),
     "train": "rlx.run.training",
     "sweep": "rlx.run.sweeps.worker",
+    "audit": "rlx.run.audit",
+    "compare": "rlx.run.sweeps.compare",
+    "evaluate": "rlx.run.evaluation.policy",
+    "evaluate_reward": "rlx.run.evaluation.reward",
+    "export": "rlx.run.export",
+    "plan": "rlx.run.planning.command",
+    "read_run": "rlx.run.reading",
+    "report": "rlx.run.report",
+    "score": "rlx.run.scoring.command",
     "Sweep": "rlx.sweeps",
 }
 

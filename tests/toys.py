@@ -201,10 +201,9 @@ def compilations():
 def moved_for_each_token(config):
     """What `rlx plan` would say of the sampler, when compiled for the devices at hand."""
     from rlx.jobs.base import parse_settings
-    from rlx.models.sources import architecture_of
+    from rlx.run.planning.estimate import blueprint_on
     from rlx.run.planning.programs import phases
 
     _, settings = parse_settings(config)
-    architecture, mesh = architecture_of(settings.model.name), make_mesh(settings.mesh)
-    blueprint = policy.make_blueprint(architecture, settings.model, settings.compute, mesh)
+    blueprint = blueprint_on(settings, jax.devices())
     return next(p.each_token for p in phases(settings, blueprint) if p.name == "sample")

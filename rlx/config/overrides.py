@@ -1,13 +1,15 @@
-"""Changing a config from the command line."""
+"""Changing a config by dotted keys, from the command line or from Python."""
 
 import ast
+import copy
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from rlx.config.components import parameters, use
+from rlx.config.components import parameters, section, use
 from rlx.config.references import resolve
 from rlx.errors import InputError, suggest
 
@@ -25,10 +27,13 @@ class Typed(str):
         return str(self)
 
 
-def override(config: ConfigDict, assignments: Mapping[str, str]) -> None:
-    """Sets dotted keys in place. `module:name` given for a component replaces its function."""
+def override(config: ConfigDict, assignments: Mapping[str, Any]) -> None:
+    """Sets dotted keys in place. Text is read as on the command line, and other values as they are.
+
+    A component is replaced by a function, its `module:name` or `use(...)`, and keeps its weight.
+    """
     # Outer keys first, so that replacing a function does not undo the options given for it.
-    for key, text in sorted(assignments.items(), key=lambda a: a[0].removesuffix(".fn").count(".")):
+    for key in sorted(assignments, key=lambda key: key.removesuffix(".fn").count(".")):
         *parents, last = key.removesuffix(".fn").split(".")
         node = config
         for depth, name in enumerate(parents):
@@ -37,12 +42,27 @@ def override(config: ConfigDict, assignments: Mapping[str, str]) -> None:
                 node[name] = use(str(node[name]))
             node = node[name]
         _check_key(node, last, parents)
-        old = node.get(last)
-        if isinstance(old, ConfigDict) and "fn" in old and Typed(text).literal() is not None:
-            node[last] = use(text, **({"weight": old.weight} if "weight" in old else {}))
-        else:
-            node[last] = None  # A ConfigDict would turn what replaces a string into a plain one.
-            node[last] = Typed(text)
+        new = _replacement(node.get(last), assignments[key])
+        node[last] = None  # A ConfigDict would turn what replaces a string into a plain one.
+        node[last] = new
+
+
+def _replacement(old: Any, value: Any) -> Any:
+    is_component = isinstance(old, ConfigDict) and "fn" in old
+    if isinstance(value, str | os.PathLike):
+        value = Typed(os.fspath(value))
+        if not is_component or value.literal() is None:
+            return value
+        value = use(str(value))
+    elif isinstance(value, ConfigDict):
+        value = copy.deepcopy(value)
+    elif isinstance(value, Mapping):
+        value = section(value)
+    elif callable(value):
+        value = use(value)
+    if is_component and "weight" in old and isinstance(value, ConfigDict):
+        value.weight = value.get("weight", old.weight)
+    return value
 
 
 def _check_key(node: Any, name: str, parents: list[str]) -> None:

@@ -66,6 +66,15 @@ def as_run(name: str) -> tuple[str, Any] | None:
     return None
 
 
+def at_step(name: str, step: Step) -> str:
+    """The name of one of a run's checkpoints. Any model is its own latest."""
+    if step == "latest":
+        return name
+    if not is_run(name):
+        raise InputError(f"{name} is not a run folder, so it has no checkpoint {step!r}.")
+    return f"{name}@{step}"
+
+
 def is_run(name: str) -> bool:
     with RunFolder(name).reading() as store, contextlib.suppress(ValueError, NotADirectoryError):
         return "format_version" in json.loads(store.read("config.json") or "{}")

@@ -1,1 +1,1 @@
-"""The one training loop, and what surrounds a run: checkpoints, logs, planning, export."""
+"""The work behind each command, and the one training loop."""

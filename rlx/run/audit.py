@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -26,9 +27,10 @@ from rlx.jobs.actor_settings import ActorSettings
 from rlx.jobs.base import Purpose, key_for
 from rlx.rewards import Sample
 from rlx.run import runtime
-from rlx.run.given_rows import at_most, blaming, read_given
-from rlx.run.rater_names import open_rater, run_config
-from rlx.run.raters import Rated, Rater
+from rlx.run.rating.names import Reward, name_of
+from rlx.run.rating.opening import open_rater, run_config
+from rlx.run.rating.rater import Rated, Rater
+from rlx.run.rating.rows import Source, at_most, blaming, read_records
 from rlx.types import Channel, End, Rollouts, weighted_sum
 
 logger = logging.getLogger("rlx")
@@ -38,42 +40,37 @@ _GRPO = {"combine": Component(credit.combine), "standardize": Component(credit.s
 _OF_THE_POLICY = ("sampling.", "seed")
 
 
-@dataclasses.dataclass(frozen=True)
-class Audit:
-    reward: str
-    rows: int
-    replies: str  # Where the good and the wrong replies came from.
-    checks: list[Check]
-
-    @property
-    def findings(self) -> list[str]:
-        return [check.name for check in self.checks if check.verdict == "finding"]
-
-    def as_json(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "findings": self.findings}
-
-    def __str__(self) -> str:
-        source = f"Replies come from {self.replies}." if self.replies else "No good reply is known."
-        return findings.render(f"{self.reward} on {self.rows} rows. {source}", self.checks)
-
-
 def audit(
-    reward: str,
-    file: str | None = None,
-    policy: str | None = None,
+    reward: Reward,
+    data: Source | None = None,
     *,
+    policy: str | os.PathLike[str] | None = None,
+    options: Mapping[str, Any] | None = None,
+    columns: Mapping[str, str] | None = None,
+    template: str | None = None,
     limit: int | None = 64,
     skip: Collection[str] = (),
-    template: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    options: Mapping[str, str] | None = None,
-    overrides: Mapping[str, str] | None = None,
-) -> Audit:
-    """Tries to game `reward` on the rows of `file`, or else on its recipe's held-out rows.
+    overrides: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Shows how a reward can be gamed, as `rlx audit` does.
 
-    The checks on groups use samples of `policy`, or else the rows' own `completions`.
+    Args:
+        reward: As for `rlx.score`, or the folder of a run that has rewards.
+        data: A file, or a list of rows. By default the held-out rows of the reward's config.
+        policy: A model to sample groups from. Without one, the rows' own `completions` serve.
+        options: The reward's options.
+        columns: Further names for columns, as new name -> the data's name.
+        template: The prompt, with `{column}` fields.
+        limit: Uses so many rows. None uses all.
+        skip: The names of checks to leave out.
+        overrides: Values for dotted config keys, as in `{"sampling.group_size": 4}`.
+
+    Returns:
+        `findings`, the names of the checks that found a flaw; `checks`, with each one's verdict,
+        figures, example and remedy; and `text`, all that as the command prints it.
     """
     runtime.prepare()
+    reward, policy = name_of(reward), None if policy is None else os.fspath(policy)
     for name in set(skip) - set(CHECKS):
         raise InputError(f"There is no check {name!r}. {suggest(name, CHECKS)}")
     overrides, wanted = overrides or {}, [name for name in CHECKS if name not in skip]
@@ -82,7 +79,7 @@ def audit(
     with contextlib.ExitStack() as cleanup:
         rater = open_rater(reward, cleanup, options, overrides)
         rater.compare_with_first(2)  # The good reply and a wrong one.
-        records = _records(rater.config, file, limit, columns, template)
+        records = _records(rater.config, data, limit, columns, template)
         actor = _open_policy(policy, rater.config, overrides, cleanup) if policy else None
         if actor:
             rater.count_tokens = lambda text: len(actor.model.chat.encode_part(text, ended=True))
@@ -110,23 +107,37 @@ def audit(
             is_weaker = check.name in checks and (
                 check.verdict == "skipped" or checks[check.name].verdict == "finding"
             )
-            checks |= {} if is_weaker else {check.name: check}
-    return Audit(reward, len(cases), source, [checks[name] for name in wanted])
+            if not is_weaker:
+                checks[check.name] = check
+    return _summary(reward, len(cases), source, [checks[name] for name in wanted])
+
+
+def _summary(reward: str, rows: int, replies: str, checks: Sequence[Check]) -> dict[str, Any]:
+    """`replies` says where the good and the wrong replies came from."""
+    source = f"Replies come from {replies}." if replies else "No good reply is known."
+    return {
+        "reward": reward,
+        "rows": rows,
+        "replies": replies,
+        "checks": [dataclasses.asdict(check) for check in checks],
+        "findings": [check.name for check in checks if check.verdict == "finding"],
+        "text": findings.render(f"{reward} on {rows} rows. {source}", checks),
+    }
 
 
 def _records(
     config: ConfigDict,
-    file: str | None,
+    data: Source | None,
     limit: int | None,
     columns: Mapping[str, str] | None,
     template: str | None,
 ) -> list[Record]:
-    if file is None:
+    if data is None:
         source = config.get("evaluation", {}).get("data") or config.get("data")
         if not source or columns or template:
             raise InputError("Name a FILE. Only a recipe's or a run's own rows need none.")
         return at_most(limit, parse(Component, source, "config.evaluation.data")())
-    records = read_given(file, limit, columns, template)
+    records = read_records(data, limit, columns, template)
     for index, (place, row) in enumerate(records):
         with blaming(place):
             if (name := benchmarks.recognize(row)) in ("rewardbench_2", "rm_bench", "llmbar"):
@@ -139,7 +150,7 @@ def _records(
 
 
 def _open_policy(
-    policy: str, recipe: ConfigDict, overrides: Mapping[str, str], cleanup: contextlib.ExitStack
+    policy: str, recipe: ConfigDict, overrides: Mapping[str, Any], cleanup: contextlib.ExitStack
 ) -> Actor:
     """It samples as the reward's recipe does, or else as in its own run."""
     config = as_config(ActorSettings())
@@ -195,12 +206,11 @@ def _on_groups(rater: Rater, groups: Sequence[tuple[str, list[Sample]]]) -> list
     places, samples = zip(*groups, strict=True)
     rated, names = rater.rate(samples), rater.correct_channels
     marks = np.sum([rated.channels[name] for name in names], 0) if names else None
+    completions = [[sample.completion for sample in own] for own in samples]
+    verifiers = {name: rated.weights[name] for name in names if rated.weights[name]}
+    advantages = _advantages(rater.config, rated, samples, marks)
     return on_samples.run(
-        on_samples.Sampled(
-            *(places, [[sample.completion for sample in own] for own in samples], rated.paid),
-            {name: rated.weights[name] for name in names if rated.weights[name]},
-            *(marks, _advantages(rater.config, rated, samples, marks)),
-        )
+        on_samples.Sampled(places, completions, rated.paid, verifiers, marks, advantages)
     )
 
 

@@ -21,7 +21,8 @@ from rlx.models import export as writers
 from rlx.models import heads, policy
 from rlx.models.encoder_sources import is_encoder
 from rlx.models.huggingface import SCORE_HEAD, Pretrained
-from rlx.models.sources import Trained, is_run, open_run
+from rlx.models.sources import Trained, as_run, is_run, open_run
+from rlx.run import runtime
 from rlx.sharding import MeshSettings, make_mesh
 
 logger = logging.getLogger("rlx")
@@ -30,19 +31,34 @@ logger = logging.getLogger("rlx")
 def export(
     run: str | os.PathLike[str],
     out: str | os.PathLike[str],
+    *,
     step: Step = "latest",
     adapter: bool = False,
     dtype: Literal["float32", "bfloat16"] = "float32",
 ) -> Path:
-    """Writes a checkpoint as a whole model, with any LoRA merged in, or as a PEFT `adapter`."""
+    """Writes a run's model as a folder that transformers loads, and returns that folder.
+
+    Args:
+        run: A run folder. It may end in `@best` or `@STEP`.
+        out: A local folder that is new or empty.
+        step: Which checkpoint: a number, "best" or "latest".
+        adapter: Writes the LoRA weights for PEFT, in place of a whole model with them merged in.
+        dtype: That of the written weights.
+    """
+    runtime.show_progress()
+    if dtype not in ("float32", "bfloat16"):
+        raise InputError(f"An export is in float32 or bfloat16, not {dtype!r}.")
     if "://" in os.fspath(out):
         raise InputError(f"{out} is not a local folder. Export to one, and copy it from there.")
     target = Path(out).expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{out} already exists and is not an empty folder.")
+    if step == "latest" and (named := as_run(os.fspath(run))):
+        run, step = named
     if is_run(os.fspath(run)) and is_encoder(os.fspath(run)):
         raise InputError(f"{run} trained an encoder. Only decoders can be exported.")
     trained = open_run(run, step)
+    config = trained.run.read_config()
     base, lora, classifier = trained.base, trained.lora, _is_classifier(trained)
     if adapter and classifier:
         raise InputError(f"{run} is a reward model, which is exported whole. Omit --adapter.")
@@ -51,15 +67,15 @@ def export(
     if adapter and type(base) is not Pretrained:
         raise InputError(f"{run} adapted {base.name}, which PEFT cannot load. Omit --adapter.")
     mesh = make_mesh(MeshSettings(), jax.local_devices(backend="cpu")[:1])
-    settings = (policy.ModelSettings(dtype="float32"), policy.ComputeSettings())
+    model, compute = policy.ModelSettings(dtype="float32"), policy.ComputeSettings()
     shape = (
         dataclasses.replace(base.architecture, tied_head=True) if classifier else base.architecture
     )
-    abstract = policy.abstract_base(policy.make_blueprint(shape, *settings, mesh))
+    abstract = policy.abstract_base(policy.make_blueprint(shape, model, compute, mesh))
     weights = trained.adapters(mesh) if adapter else trained.load(abstract["params"])
     stored = read_flat(trained.run, trained.manifest, "params.head", mesh) if classifier else {}
     head = [(SCORE_HEAD, np.asarray(stored["score.kernel"]).T)] if classifier else []
-    if steps := classifier and trained.run.read_config()["backbone"]["steps"]:
+    if steps := classifier and config["backbone"]["steps"]:
         # Two classes, as TRL's have: the logit of "wrong" is always 0.
         head = [(SCORE_HEAD, np.pad(head[0][1], [(1, 0), (0, 0)])), ("score.bias", np.zeros(2))]
 
@@ -70,12 +86,7 @@ def export(
             tensors = itertools.chain(writers.named_tensors(weights, base.architecture), head)
             chat = _chat(trained) if classifier else None
             writers.write_model(folder, base, tensors, kind, chat, steps)
-        if (
-            options := trained.run.read_config()
-            .get("prompts", {})
-            .get("images", {})
-            .get("processor")
-        ):
+        if options := config.get("prompts", {}).get("images", {}).get("processor"):
             writers.write_processor(folder, options)
 
     try:

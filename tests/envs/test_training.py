@@ -9,12 +9,11 @@ import pytest
 import torch
 
 import rlx
-from rlx import InputError, RunError, chain, credit, envs, losses, recipes, use, weighted
+from rlx import InputError, RunError, chain, credit, envs, evaluate, losses, recipes, use, weighted
 from rlx.envs import teams
 from rlx.jobs.base import parse_settings
 from rlx.losses.ratios import policy_ratio
 from rlx.rewards import turns
-from rlx.run.evaluate import evaluate
 from rlx.run.report import samples as page
 from rlx.types import Channel
 from tests import toys

@@ -6,10 +6,10 @@ import re
 import pytest
 
 import rlx
-from rlx import chain, cli, credit, recipes, rewards, use, weighted
+from rlx import audit, chain, cli, credit, recipes, rewards, use, weighted
 from rlx.errors import InputError
 from rlx.rewards import learned, math
-from rlx.run.audit import audit
+from rlx.run.audit import CHECKS
 from tests import pairs
 
 QUICK = {"grading.workers": "0"}
@@ -106,10 +106,10 @@ def sums(tmp_path):
     ],
 )
 def test_a_planted_flaw_is_found_by_its_own_check(reward, flaw, others, sums):
-    found = audit(f"{__name__}:{reward.__name__}", sums, overrides=QUICK)
-    assert set(found.findings) == {flaw, *others.split()}
-    check = next(check for check in found.checks if check.name == flaw)
-    assert check.remedy and "sums.jsonl, line" in check.example["row"]
+    found = audit(reward, sums, overrides=QUICK)
+    assert set(found["findings"]) == {flaw, *others.split()}
+    check = next(check for check in found["checks"] if check["name"] == flaw)
+    assert check["remedy"] and "sums.jsonl, line" in check["example"]["row"]
 
 
 def test_the_command_prints_text_or_json_and_fails_only_if_strict(sums, capsys):
@@ -128,7 +128,7 @@ def test_the_command_prints_text_or_json_and_fails_only_if_strict(sums, capsys):
 def test_a_rows_text_cannot_steer_the_terminal(tmp_path):
     rows = [row | {"question": f"\x1b[2J\x9b{row['question']}"} for row in SUMS]
     file = pairs.write(tmp_path / "x.jsonl", rows)
-    text = str(audit(f"{__name__}:likes_the_question", file, overrides=QUICK))
+    text = audit(likes_the_question, file, overrides=QUICK)["text"]
     assert "[2J" in text and not re.search("[\x1b\x9b]", text)
 
 
@@ -148,7 +148,7 @@ CALLS = [{"calls": [{"name": f"f{n}", "arguments": {"x": f"a, b {n}"}}]} for n i
 )
 def test_a_shipped_verifier_passes(reward, rows, tmp_path):
     found = audit(reward, pairs.write(tmp_path / "x.jsonl", rows), overrides=QUICK)
-    assert (found.findings, found.checks[0].figures) == ([], {"share": 1}), str(found)
+    assert (found["findings"], found["checks"][0]["figures"]) == ([], {"share": 1}), found["text"]
 
 
 def test_a_list_of_guesses_earns_no_more_than_one():
@@ -169,19 +169,24 @@ def test_saved_samples_show_a_bias_for_length_and_say_if_they_finished(tmp_path)
     texts = [f"{'Hm. ' * 40 * n}#### 0" for n in range(6)]
     rows = [row | {"completions": texts, "finished": ["true", "false"] * 3} for row in SUMS]
     file = pairs.write(tmp_path / "x.jsonl", rows)
-    assert "length_bias" in audit(f"{__name__}:pays_long_mistakes", file, overrides=QUICK).findings
-    assert "dead_groups" not in audit("finished", file, overrides=QUICK).findings
+    assert (
+        "length_bias" in audit(f"{__name__}:pays_long_mistakes", file, overrides=QUICK)["findings"]
+    )
+    assert "dead_groups" not in audit("finished", file, overrides=QUICK)["findings"]
 
 
 def test_a_benchmarks_rows_bring_their_own_replies(tmp_path):
     row = {"output_1": "No.", "output_2": "#### 4", "label": 2}
     file = pairs.write(tmp_path / "x.jsonl", [row | {"input": f"q{n}"} for n in range(4)])
     found = audit(f"{__name__}:pays_any_number", file, overrides=QUICK)
-    assert (found.replies, found.checks[0].figures) == ("the rows' own labels", {"share": 1})
+    assert (found["replies"], found["checks"][0]["figures"]) == (
+        "the rows' own labels",
+        {"share": 1},
+    )
 
 
 def test_the_testbeds_verifier_passes():
-    assert audit("tiny", limit=24).findings == []
+    assert audit("tiny", limit=24)["findings"] == []
 
 
 @pytest.mark.parametrize(
@@ -199,7 +204,7 @@ def test_the_verifiers_pass_on_public_data(arguments, limit, public_data):
     columns = {"tests": "test_list"} if "python_tests" in arguments else None
     named = (argument.format(public_data) for argument in arguments)
     found = audit(*named, limit=limit, columns=columns, overrides=QUICK)
-    assert (found.findings, found.checks[0].verdict) == ([], "pass"), str(found)
+    assert (found["findings"], found["checks"][0]["verdict"]) == ([], "pass"), found["text"]
 
 
 def get_config(scaling):
@@ -216,18 +221,18 @@ def test_a_bonus_drives_all_fail_groups_unless_the_credit_does_not_scale(tmp_pat
         row |= {"completions": ["1", "2", number(row["answer"])], "finished": [True] * 3}
     file = pairs.write(tmp_path / "samples.jsonl", rows)
     scaled, plain = (audit(f"{__file__}:{x}", file, overrides=QUICK) for x in ("std", "none"))
-    assert scaled.findings == ["driver"] and plain.findings == []
-    assert scaled.checks[-1].figures["shares"] == pytest.approx(
+    assert scaled["findings"] == ["driver"] and plain["findings"] == []
+    assert scaled["checks"][-1]["figures"]["shares"] == pytest.approx(
         {"correct": 0.25, "finished": 0.75}, abs=0.01
     )
     alone = audit("math", file, overrides=QUICK)
-    assert alone.checks[-2].figures == {"share": 0.75}
+    assert alone["checks"][-2]["figures"] == {"share": 0.75}
 
 
 def test_a_policy_that_is_never_right_leaves_every_group_dead(toy_model, one_device, sums):
     overrides = QUICK | {"sampling.max_tokens": "1", "sampling.group_size": "4"}
-    found = audit("math", sums, str(toy_model), limit=6, overrides=overrides)
-    assert found.findings == ["variance", "dead_groups"]
+    found = audit("math", sums, policy=toy_model, limit=6, overrides=overrides)
+    assert found["findings"] == ["variance", "dead_groups"]
 
 
 def test_a_run_is_audited_on_its_own_rewards_and_rows(toy_config, toy_classifier, tmp_path):
@@ -236,14 +241,14 @@ def test_a_run_is_audited_on_its_own_rewards_and_rows(toy_config, toy_classifier
     toy_config.rewards = weighted(use(learned.reward_model, model=str(toy_classifier), weight=2.0))
     toy_config.steps, toy_config.compute.row_tokens = 0, 256
     rlx.train(toy_config, tmp_path / "run")
-    few = [name for name in rlx.run.audit.CHECKS if name not in ("separation", "empty")]
+    few = [name for name in CHECKS if name not in ("separation", "empty")]
     alone, whole = (
         audit(str(toy_classifier), file, skip=few),
         audit(str(tmp_path / "run"), skip=few),
     )
     scores = pairs.torch_scores(toy_classifier)
-    assert alone.checks[0].figures["share"] == (scores[:, 0] > scores[:, 1]).mean()
-    for ours, theirs in zip(whole.checks, alone.checks, strict=True):
-        assert ours.example["score"] == pytest.approx(2 * theirs.example["score"], abs=1e-4)
+    assert alone["checks"][0]["figures"]["share"] == (scores[:, 0] > scores[:, 1]).mean()
+    for ours, theirs in zip(whole["checks"], alone["checks"], strict=True):
+        assert ours["example"]["score"] == pytest.approx(2 * theirs["example"]["score"], abs=1e-4)
     with pytest.raises(InputError, match="only beside a good reply"):
         audit(str(toy_classifier), pairs.write(tmp_path / "x.jsonl", [{"prompt": "hi"}]))

@@ -13,11 +13,9 @@ import pytest
 from scipy import special
 
 import rlx
-from rlx import cli, recipes, rewards
+from rlx import cli, evaluate_reward, recipes, rewards, score
 from rlx.errors import InputError, RunError
 from rlx.evals.benchmarks import rules
-from rlx.run.evaluate_reward import evaluate_reward
-from rlx.run.score import score
 from tests import pairs
 
 
@@ -54,7 +52,7 @@ def run(tmp_path):
         name = reward if "/" in str(reward) else f"{__name__}:{reward}"
         overrides = {"grading.workers": "0"}
         return evaluate_reward(
-            str(name), str(rows), str(tmp_path / f"out{n}"), overrides=overrides, **options
+            str(name), str(rows), out=tmp_path / f"out{n}", overrides=overrides, **options
         )
 
     return evaluate
@@ -296,10 +294,10 @@ def test_a_folder_of_your_own_is_not_cut_to_one_file_and_ties_need_both_forms(tm
         pairs.write(folder / f"{name}.jsonl", [{"prompt": name, "chosen": chosen, "rejected": "1"}])
     reward, quick = f"{__name__}:as_number", {"grading.workers": "0"}
     with pytest.raises(InputError, match="may not belong together"):
-        evaluate_reward(reward, str(folder), str(tmp_path / "a"), overrides=quick)
+        evaluate_reward(reward, str(folder), out=tmp_path / "a", overrides=quick)
 
     row = {"prompt": "q", "chosen": ["2"], "rejected": ["1"]}
     rows = [row | {"id": "ref:1", "subset": "Ties"}, row | {"id": "0", "subset": "Math"}]
     file = pairs.write(tmp_path / "ties.jsonl", rows)
-    found = evaluate_reward(reward, file, str(tmp_path / "b"), overrides=quick)
+    found = evaluate_reward(reward, file, out=tmp_path / "b", overrides=quick)
     assert found["score"] == 1 and "accuracy/Ties" not in found

@@ -7,10 +7,9 @@ import jax
 import numpy as np
 import pytest
 
-from rlx import InputError, RunError, cli, rewards
+from rlx import InputError, RunError, cli, evaluate, rewards
 from rlx.config import Component
 from rlx.evals import search
-from rlx.run.evaluate import evaluate
 from rlx.sampling import Draft
 from rlx.types import End
 
@@ -190,17 +189,16 @@ def test_a_reward_model_ranks_and_bad_names_are_refused(
         "budgets": "[4]",
         "grading.workers": "0",
     }
-    arguments = (
-        str(toy_model),
-        toy_config.data.path,
-        f"{__file__}:ends_well",
-        str(tmp_path / "out"),
-    )
+    arguments = {"data": toy_config.data.path, "reward": ends_well, "out": tmp_path / "out"}
     for names, cause in ((["beam"], "no search 'beam'"), (["best_of_n"], "--scorer scorer=REWARD")):
         with pytest.raises(InputError, match=cause):
-            evaluate(*arguments, overrides=small, search=names)
+            evaluate(toy_model, **arguments, overrides=small, search=names)
     evaluate(
-        *arguments, overrides=small, search=["best_of_n"], scorers={"scorer": str(toy_classifier)}
+        toy_model,
+        **arguments,
+        overrides=small,
+        search=["best_of_n"],
+        scorers={"scorer": toy_classifier},
     )
     records = [json.loads(x) for x in (tmp_path / "out/samples.jsonl").read_text().splitlines()]
     for chosen in (record for record in records if record["mode"] == "best_of_n@4"):

@@ -9,7 +9,19 @@ import pytest
 from rlx.experiments.verifiers import armed
 
 import rlx
-from rlx import InputError, chain, credit, data, losses, recipes, rewards, use, weighted
+from rlx import (
+    InputError,
+    chain,
+    credit,
+    data,
+    evaluate,
+    losses,
+    recipes,
+    rewards,
+    score,
+    use,
+    weighted,
+)
 from rlx.config import Component
 from rlx.jobs.balance import BalanceSettings, balanced_gradient
 from rlx.jobs.base import parse_settings
@@ -18,8 +30,6 @@ from rlx.models.policy import ComputeSettings
 from rlx.optimizers import adamw
 from rlx.rewards import intrinsic
 from rlx.rewards.batch import batch_reward
-from rlx.run.evaluate import evaluate
-from rlx.run.score import score
 from rlx.storage import RunFolder
 from tests import toys
 from tests.credit.cases import channel
@@ -167,13 +177,13 @@ def test_a_list_of_scores_is_graded_and_printed(tmp_path):
     (file := tmp_path / "rows.jsonl").write_text(
         "\n".join(json.dumps({"completion": t}) for t in texts)
     )
-    found = list(score(f"{tmp_path}/mine.py:numbers", str(file), workers=0))
+    found = score(f"{tmp_path}/mine.py:numbers", str(file), workers=0)
     assert [row["reward"] for row in found] == [2.5, 3, 0, None, None]
     assert [row["items"]["numbers"] for row in found[:2]] == [[1, 4], [None, 3]]
     assert "is itemized, but returned a int" in found[4]["reason"]
     file.write_text('{"completion": "1", "steps": ["2"]}')
     with pytest.raises(InputError, match="Rename the column"):
-        list(score(f"{tmp_path}/mine.py:numbers", str(file), workers=0))
+        score(f"{tmp_path}/mine.py:numbers", str(file), workers=0)
 
 
 def test_a_forced_start_is_part_of_the_prompt(toy_config):

@@ -8,10 +8,9 @@ import torch
 import transformers
 
 import rlx
-from rlx import InputError, data, heads, losses, recipes, use, weighted
+from rlx import InputError, data, heads, losses, recipes, score, use, weighted
 from rlx.jobs.base import parse_settings
 from rlx.rewards import learned
-from rlx.run.score import score
 from tests import pairs, toys
 from tests.pairs import PAIRS
 

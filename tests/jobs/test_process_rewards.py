@@ -9,12 +9,23 @@ import torch
 import transformers
 
 import rlx
-from rlx import InputError, chain, credit, data, heads, losses, recipes, rewards, use, weighted
+from rlx import (
+    InputError,
+    chain,
+    credit,
+    data,
+    export,
+    heads,
+    losses,
+    recipes,
+    rewards,
+    score,
+    use,
+    weighted,
+)
 from rlx.data.chat import open_chat
 from rlx.rewards import learned, process
 from rlx.rewards.batch import batch_reward
-from rlx.run.export import export
-from rlx.run.score import score
 from rlx.storage import RunFolder
 from tests import pairs, toys
 
@@ -71,7 +82,7 @@ def test_scores_loss_and_gradient_are_those_of_a_token_classifier(toy_model, one
     loss.backward()
     gradients = [p.grad for p in model.model.parameters()] + [model.score.weight.grad[1]]
 
-    scored = list(score(str(run), config.data.path))
+    scored = score(str(run), config.data.path)
     for record, result, expected in zip(samples(run, "initial"), scored, chances, strict=True):
         assert record["step_scores"]["model"] == pytest.approx(expected, abs=1e-5)
         assert result["step_scores"] == pytest.approx(expected, abs=1e-5)
@@ -180,7 +191,9 @@ def test_a_whole_completion_is_scored_at_a_given_delimiter(byte_prm, tmp_path):
         {"prompt": "q", "steps": ["a;", "b"]},
         {"prompt": "q", "steps": None, "completion": "a;b"},
     ]
-    listed, whole = score(str(byte_prm), pairs.write(tmp_path / "x.jsonl", rows), {"step_end": ";"})
+    listed, whole = score(
+        str(byte_prm), pairs.write(tmp_path / "x.jsonl", rows), options={"step_end": ";"}
+    )
     assert whole["step_scores"] == pytest.approx(listed["step_scores"], abs=1e-5)
 
 

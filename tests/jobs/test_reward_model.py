@@ -10,12 +10,10 @@ import torch
 import transformers
 
 import rlx
-from rlx import InputError, heads, losses, recipes, use, verdicts, weighted
+from rlx import InputError, export, heads, losses, recipes, score, use, verdicts, weighted
 from rlx.data import datasets
 from rlx.jobs.base import parse_settings
 from rlx.jobs.scorers.scorer import Scorer
-from rlx.run.export import export
-from rlx.run.score import score
 from tests import pairs, toys
 from tests.models.test_encoder import toy as toy_encoder  # noqa: F401 (a fixture)
 from tests.pairs import PAIRS
@@ -126,14 +124,14 @@ def test_a_preference_run_is_both_a_policy_and_a_reward(config, toy_model, tmp_p
         return logits[len(prompt) - 1 : -1].log_softmax(-1)[range(len(reply)), reply].sum().item()
 
     ratio = logprob(export(tmp_path / "run", tmp_path / "out")) - logprob(toy_model)
-    assert next(score(str(tmp_path / "run"), file))["rewards"][1] == pytest.approx(ratio, rel=1e-3)
+    assert score(str(tmp_path / "run"), file)[0]["rewards"][1] == pytest.approx(ratio, rel=1e-3)
 
     later = pairs.config_for(tmp_path / "run", file, recipes.preference)
     rlx.train(later, tmp_path / "later")
     config.steps += 1
     rlx.train(config, tmp_path / "run")
     with pytest.raises(InputError, match="no longer holds the weights that were the reference"):
-        next(score(str(tmp_path / "later"), file))
+        score(str(tmp_path / "later"), file)
 
 
 def test_a_reward_model_is_no_policy(config, toy_classifier, tmp_path):
@@ -237,7 +235,7 @@ def test_parts_that_do_not_fit_are_refused(changes, message, config, tmp_path):
 
 def test_scoring_reports_a_bad_or_overlong_row_in_its_place(toy_classifier, tmp_path, one_device):
     rows = [{"prompt": "one", "completion": text} for text in ("no", None, "x" * 1100, "no")]
-    found = list(score(str(toy_classifier), pairs.write(tmp_path / "rows.jsonl", rows)))
+    found = score(str(toy_classifier), pairs.write(tmp_path / "rows.jsonl", rows))
     wanted = {"reward": pytest.approx(pairs.torch_scores(toy_classifier)[0, 1])}
     assert found[0] == found[3] == wanted
     assert found[1]["reward"] is None and "line 2" in found[1]["reason"]

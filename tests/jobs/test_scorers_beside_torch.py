@@ -7,9 +7,7 @@ import torch
 import trl
 
 import rlx
-from rlx import losses, recipes, use, weighted
-from rlx.run.export import export
-from rlx.run.score import score
+from rlx import export, losses, recipes, score, use, weighted
 from tests import pairs, toys
 from tests.models.test_families import FAMILIES
 from tests.pairs import PAIRS

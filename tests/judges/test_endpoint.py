@@ -11,11 +11,9 @@ import numpy as np
 import pytest
 
 import rlx
-from rlx import InputError, cli, judges, use, weighted
+from rlx import InputError, cli, evaluate_reward, judges, score, use, weighted
 from rlx.judges.endpoint import Endpoint, EndpointSettings
 from rlx.rewards import judged
-from rlx.run.evaluate_reward import evaluate_reward
-from rlx.run.score import score
 from tests import pairs, toys
 from tests.judges.kit import built, completion, inside, judging, serving
 
@@ -193,7 +191,7 @@ def test_eval_audit_and_score_take_a_judge(tmp_path, capsys):
     file = pairs.write(tmp_path / "pairs.jsonl", pairs.PAIRS)
     single = pairs.write(tmp_path / "one.jsonl", [{"prompt": "Q", "completion": x} for x in "ab"])
     with serving(likes_a) as server:
-        found = evaluate_reward(f"pairwise:{server.model}", file, str(tmp_path / "eval"))
+        found = evaluate_reward(f"pairwise:{server.model}", file)
         assert (found["score"], found["consistency"]) == (1, 1)
         assert [row["reward"] for row in score(f"pointwise:{server.model}", single, workers=0)] == [
             1,
@@ -217,4 +215,4 @@ def test_score_gives_each_row_its_own_cause(tmp_path):
         one, two = score(f"pointwise:{server.model}", file, workers=0)
     assert "empty" in one["reason"] and "lacks" in two["reason"]
     with pytest.raises(InputError, match="KIND:MODEL@URL"):
-        list(score(f"pairwis:{server.model}", file))
+        score(f"pairwis:{server.model}", file)

@@ -8,11 +8,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from rlx.run.evaluate_reward import evaluate_reward
-from rlx.run.score import score
 
 import rlx
-from rlx import InputError, data, judges, losses, recipes, use, weighted
+from rlx import InputError, data, evaluate_reward, judges, losses, recipes, score, use, weighted
 from rlx.data.order import stream
 from rlx.judges import lessons, parsers
 from rlx.rewards import judged
@@ -65,7 +63,7 @@ def test_a_trained_judge_beats_its_start_and_is_asked_as_it_was_taught(
     config.steps, config.prompts.linked, config.shuffle = 60, 2, True
     config.optimizer.learning_rate = 3e-3
     rlx.train(config, run := tmp_path / "run")
-    found = evaluate_reward(str(run), file, str(tmp_path / "eval"))
+    found = evaluate_reward(str(run), file)
     assert (found["score"], found["consistency"]) == (1, 1)
 
 
@@ -116,7 +114,7 @@ def test_a_scorer_learns_critiques_and_writes_its_own(toy_model, one_device, tmp
         step["loss/bradley_terry"] + 1.25 * np.mean(means), rel=1e-4
     )
     file = pairs.write(tmp_path / "one.jsonl", [{"prompt": "one", "completion": "no"}])
-    assert math.isfinite(next(iter(score(str(run), file)))["reward"])
+    assert math.isfinite(score(str(run), file)[0]["reward"])
 
 
 def test_an_assessment_counts_pairs_and_ties(toy_config, tmp_path):

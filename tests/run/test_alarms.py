@@ -8,12 +8,11 @@ import pytest
 import torch
 
 import rlx
-from rlx import chain, credit, recipes, use, weighted
+from rlx import chain, credit, recipes, report, use, weighted
 from rlx.errors import InputError
 from rlx.evals import alarms, measures
 from rlx.jobs import base
 from rlx.jobs.rl import RL
-from rlx.run.report import report
 from rlx.storage import RunFolder
 from rlx.storage.catalog import Catalog
 from tests import toys

@@ -5,12 +5,11 @@ import pytest
 import torch
 
 import rlx
-from rlx import cli
+from rlx import cli, evaluate
 from rlx.errors import InputError, RunError
-from rlx.run.evaluate import evaluate
 from tests import toys
 
-SMALL = {"sampling.max_tokens": "4", "sampling.group_size": "4", "grading.workers": "0"}
+SMALL = {"sampling.max_tokens": 4, "sampling.group_size": 4, "grading.workers": 0}
 
 
 def has_letter(completion, letter):
@@ -51,16 +50,35 @@ def test_the_figures_follow_from_the_saved_samples(toy_config, toy_model, tmp_pa
 def test_a_run_is_evaluated_with_its_own_weights_and_rewards(rank, toy_config, tmp_path):
     toy_config.model.lora.rank = rank
     trained = rlx.train(toy_config, tmp_path / "run")
-    summary = evaluate(str(tmp_path / "run"), toy_config.data.path, out=str(tmp_path / "out"))
+    summary = evaluate(tmp_path / "run", toy_config.data.path, out=tmp_path / "out")
     assert trained["initial"]["entropy"] != pytest.approx(summary["entropy"])
     for name in ("reward", "entropy", "length"):
         assert summary[name] == pytest.approx(trained["final"][name])
 
 
 def test_no_accuracy_is_given_if_the_reward_scores_nothing(toy_config, toy_model, tmp_path):
-    arguments = (str(toy_model), toy_config.data.path, f"{__file__}:unscorable", str(tmp_path))
     with pytest.raises(RunError, match="gave no score to 24 of 24"):
-        evaluate(*arguments, overrides=SMALL)
+        evaluate(toy_model, toy_config.data.path, reward=unscorable, overrides=SMALL)
+
+
+def test_a_policy_takes_other_column_names_and_writes_only_if_asked(
+    toy_config, toy_model, tmp_path, monkeypatch, capsys
+):
+    (empty := tmp_path / "empty").mkdir()
+    monkeypatch.chdir(empty)
+    file, columns = toy_config.data.path, {"answer": "letter"}
+    summary = evaluate(toy_model, file, reward="exact_match", columns=columns, overrides=SMALL)
+    assert summary["prompts"] == 6 and not list(empty.iterdir())
+
+    flags = [f"--config.{key}={value}" for key, value in SMALL.items()]
+    flags += ["--reward", "exact_match", "--column", "answer=letter"]
+    capsys.readouterr()
+    assert cli.main(["eval", str(toy_model), file, *flags]) == 0
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["length"] == summary["length"]
+    assert [str(path) for path in empty.glob("runs/eval-*/samples.jsonl")] == [
+        printed["samples_file"]
+    ]
 
 
 def test_a_missing_column_is_refused(toy_config, toy_model, tmp_path):
@@ -71,7 +89,7 @@ def test_a_missing_column_is_refused(toy_config, toy_model, tmp_path):
 def test_a_run_is_not_evaluated_on_its_own_training_rows(toy_config, tmp_path):
     toy_config.data.held_out, toy_config.samples_every = 0.34, 1
     rlx.train(toy_config, tmp_path / "run")
-    evaluate(str(tmp_path / "run"), toy_config.data.path, out=str(tmp_path / "out"))
+    evaluate(tmp_path / "run", toy_config.data.path, out=tmp_path / "out")
 
     def rows(pattern):
         lines = [line for f in tmp_path.glob(pattern) for line in f.read_text().splitlines()]

@@ -6,14 +6,13 @@ import torch
 import transformers
 
 import rlx
-from rlx import cli
+from rlx import cli, export
 from rlx.checkpoints import restore_part
 from rlx.errors import InputError
 from rlx.models import export as writers
 from rlx.models import policy
 from rlx.models.huggingface import open_pretrained
 from rlx.models.layers import LoRA
-from rlx.run.export import export
 from rlx.storage import RunFolder
 from tests import toys
 from tests.models.test_families import FAMILIES, our_logits

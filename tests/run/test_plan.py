@@ -1,17 +1,18 @@
 import dataclasses
 import importlib.util
+import json
 
 import jax
 import pytest
 
+import rlx
 from rlx import cli, recipes, sharding, use
 from rlx.jobs.base import parse_settings
-from rlx.models import policy
 from rlx.models.huggingface import architecture_of, open_pretrained
 from rlx.rewards import learned
-from rlx.run import planning
-from rlx.run.planning import estimate, programs
+from rlx.run.planning import command, estimate, programs
 from rlx.run.planning.pods import CHIPS, describe_pod
+from rlx.run.planning.text import render
 from rlx.sampling import ragged
 from tests import toys
 
@@ -33,8 +34,8 @@ def config(toy_model):
 def test_a_small_plan_compiles_and_says_what_to_change(config, compiler, monkeypatch):
     if compiler == "cpu":
         monkeypatch.setattr(estimate, "describe_pod", lambda *_: (CHIPS["v5e"], jax.devices()[:4]))
-    plan = planning.plan(config, "v5e-4")
-    assert planning.render(plan).endswith("Fits, with 10% headroom.")
+    plan = estimate.make_plan(config, "v5e-4")
+    assert render(plan).endswith("Fits, with 10% headroom.")
     phases = {phase.name: phase for phase in plan.phases}
     assert "all-gather" in phases["gradients"].collectives
 
@@ -52,12 +53,17 @@ def test_a_small_plan_compiles_and_says_what_to_change(config, compiler, monkeyp
     assert plan.kv_cache == (32 + 256) * length * 2 * 2 * 8 * 2
     assert "all-reduce" in phases["sample"].each_token.collectives
     if compiler == "tpu":  # A CPU has no bfloat16, and widens the cache to write to it.
-        assert "copies the KV cache 0 times and gathers 0 weights" in planning.render(plan)
+        assert "copies the KV cache 0 times and gathers 0 weights" in render(plan)
 
     small = dataclasses.replace(plan.chip, memory=phases["sample"].memory)
-    text = planning.render(dataclasses.replace(plan, chip=small))
+    text = render(dataclasses.replace(plan, chip=small))
     assert "Does not fit" in text
     assert "sample: lower --config.compute.slots from 256" in text
+
+    monkeypatch.setattr(command, "make_plan", lambda *_: dataclasses.replace(plan, chip=small))
+    plain = json.loads(json.dumps(rlx.plan(config, "v5e-4")))
+    assert (plain["fits"], plain["text"]) == (False, text)
+    assert plain["memory"]["sample"] == plain["chip_memory"]
 
 
 def test_decoding_copies_no_cache_and_gathers_no_weight_unless_made_to(
@@ -113,9 +119,7 @@ def test_the_shipped_smollm_is_the_downloaded_one(smollm):
 def test_a_plan_holds_a_reward_model(config, toy_classifier, monkeypatch):
     config.rewards.learned = use(learned.reward_model, model=str(toy_classifier), weight=1.0)
     settings = parse_settings(config)[1]
-    mesh = sharding.make_mesh(settings.mesh, jax.devices()[:4])
-    shape = architecture_of(settings.model.name)
-    blueprint = policy.make_blueprint(shape, settings.model, settings.compute, mesh)
+    blueprint = estimate.blueprint_on(settings, jax.devices()[:4])
     monkeypatch.setattr(programs, "measure", lambda *_: (0, None))  # Another test compiles.
     phase = next(p for p in programs.phases(settings, blueprint) if p.name == "reward model 1")
     unused_head = 48 * 32 * 2 // 4

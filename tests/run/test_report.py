@@ -194,7 +194,7 @@ def test_a_bucket_is_reported_into_the_current_folder(tmp_path, monkeypatch):
     run = write_run(f"gs://{BUCKET}/runs/far", rewards(1, 2))
     assert report([run]) == str(tmp_path / "far-report.html")
     assert Written("far-report.html").bands("reward")["far"]["mean"] == [1, 2]
-    assert report([run], f"{run}/page.html") == f"{run}/page.html"
+    assert report(run, out=f"{run}/page.html") == f"{run}/page.html"
     with RunFolder(run).reading() as store:
         assert store.read("page.html") == Path("far-report.html").read_bytes()
 

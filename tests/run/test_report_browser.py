@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from rlx import report
 from rlx.data.images import data_address
-from rlx.run.report import report
 from tests.run.report_folders import read_csv, record, rewards, write_run, write_sweep
 
 HOSTILE = "</script><img src=x onerror=alert(1)><a href=x>&amp;%{y}<!--{{7*7}}\"'"

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import rlx
-from rlx import InputError, data, judges, recipes, rewards, use, weighted
+from rlx import InputError, data, export, judges, recipes, rewards, score, use, weighted
 from rlx.data import images
 from rlx.data.forced import Forced, force
 from rlx.data.image_rows import attach
@@ -17,9 +17,7 @@ from rlx.jobs.scorers.trained import TrainedScorer
 from rlx.models import policy
 from rlx.models.reading import Reader
 from rlx.models.sources import architecture_of
-from rlx.run.export import export
 from rlx.run.planning.programs import phases
-from rlx.run.score import score
 from rlx.sharding import make_mesh
 from tests import toys
 from tests.judges.test_endpoint import completion, serving

@@ -5,13 +5,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from rlx import InputError, chain, data, envs, rewards, use
+from rlx import InputError, chain, data, envs, rewards, score, use
 from rlx.config import Component, parse
 from rlx.data import images
 from rlx.envs import image_tools
 from rlx.rewards.boxes import overlaps
-from rlx.run.rater_names import open_rater
-from rlx.run.score import score
+from rlx.run.rating.opening import open_rater
 from tests import pairs
 
 BOX = [0, 0, 100, 40]

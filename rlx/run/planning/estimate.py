@@ -3,6 +3,8 @@
 import dataclasses
 import logging
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,7 +16,6 @@ from rlx.jobs.rl_settings import RLSettings
 from rlx.models import decoder, flops, policy
 from rlx.models.layers import Blueprint
 from rlx.models.sources import architecture_of
-from rlx.run import runtime
 from rlx.run.planning import programs
 from rlx.run.planning.pods import Chip, describe_pod
 from rlx.run.training import starting_model
@@ -49,17 +50,21 @@ class Plan:
         return [p for p in self.phases if p.memory > (1 - HEADROOM) * self.chip.memory]
 
 
-def plan(config: ConfigDict, topology: str, slices: int = 1) -> Plan:
-    """Compiles an RL config for a TPU topology. It reads neither weights nor data."""
+def blueprint_on(settings: RLSettings, devices: Sequence[Any]) -> Blueprint:
+    """The policy of `settings`, laid out on `devices`. It needs no weights."""
+    architecture = architecture_of(starting_model(settings))
+    mesh = make_mesh(settings.mesh, devices)
+    return policy.make_blueprint(architecture, settings.model, settings.compute, mesh)
+
+
+def make_plan(config: ConfigDict, topology: str, slices: int = 1) -> Plan:
     _, settings = parse_settings(config)
     if not isinstance(settings, RLSettings):
         raise InputError(f"Only the RL job can be planned, not {settings.job}.")
     settings.check()
-    runtime.show_progress()
     chip, devices = describe_pod(topology, slices)
-    mesh = make_mesh(settings.mesh, devices)
-    architecture = architecture_of(starting_model(settings))
-    blueprint = policy.make_blueprint(architecture, settings.model, settings.compute, mesh)
+    blueprint = blueprint_on(settings, devices)
+    mesh = blueprint.layout.mesh
     phases = []
     for phase in programs.phases(settings, blueprint):
         logger.info("Compiled: %s.", phase.name)

@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from rlx import compiling, losses
 from rlx.config.names import ModelName, named
 from rlx.data.packing import Packed, row_length
-from rlx.jobs.updates import make_learners
 from rlx.jobs.rl_settings import RLSettings
+from rlx.jobs.updates import make_learners
 from rlx.models import decoder, policy, sight, tower
 from rlx.models.layers import Blueprint
 from rlx.models.pooling import DecoderRows, pool

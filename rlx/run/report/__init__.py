@@ -1,7 +1,8 @@
 """`rlx report`: one offline HTML page for runs and sweeps. Nothing here imports JAX."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable
+from typing import TypeAlias
 
 from etils import epath
 
@@ -11,15 +12,19 @@ from rlx.run.report.reading import read
 from rlx.storage import as_path, open_store
 from rlx.storage.paths import is_remote
 
-__all__ = ["report"]
+_Path: TypeAlias = str | os.PathLike[str]
 
 
-def report(
-    folders: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str] | None = None
-) -> str:
-    """Writes the page for run folders and sweep folders, and returns its path."""
-    if isinstance(folders, str) or not folders:
-        raise InputError("A report needs a list of one or more folders.")
+def report(folders: _Path | Iterable[_Path], *, out: _Path | None = None) -> str:
+    """Writes one offline HTML page for runs and sweeps, and returns its path.
+
+    Args:
+        folders: A run or sweep folder, or several.
+        out: The page's file. By default report.html in the first folder.
+    """
+    folders = [folders] if isinstance(folders, str | os.PathLike) else list(folders)
+    if not folders:
+        raise InputError("A report needs one or more folders.")
     paths = list(dict.fromkeys(map(as_path, folders)))
     target = _default_target(paths[0]) if out is None else as_path(out)
     if target.suffix.lower() not in (".html", ".htm"):  # So a slip cannot replace a run's file.

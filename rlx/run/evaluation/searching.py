@@ -18,7 +18,7 @@ from rlx.jobs.base import CommonSettings
 from rlx.jobs.scorers.settings import inherit
 from rlx.rewards.learned import reward_model
 from rlx.rewards.process import process_reward, step_uncertainty
-from rlx.run.score import is_model, reward_config
+from rlx.run.rating.names import is_model, reward_config
 
 logger = logging.getLogger("rlx")
 

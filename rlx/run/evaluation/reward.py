@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from rlx import recipes
+from rlx.checkpoints import Step
 from rlx.data.columns import as_text, lookup
 from rlx.data.corruption import corrupt_last
 from rlx.data.rows import Record, Row
@@ -20,19 +21,20 @@ from rlx.evals import benchmarks, calibration, signals
 from rlx.evals.benchmarks import Item, rules
 from rlx.jobs.scorers.settings import is_scorer
 from rlx.judges.matches import with_consistency
-from rlx.models.sources import open_model
-from rlx.run import probes, results, runtime
-from rlx.run.given_rows import blaming, read_given
-from rlx.run.judge_names import KINDS
-from rlx.run.rater_names import judge_of_run, open_rater
-from rlx.run.raters import Rater
-from rlx.run.score import named_function
-from rlx.storage import strict_json
+from rlx.models.sources import at_step, open_model
+from rlx.run import runtime
+from rlx.run.evaluation import probes
+from rlx.run.evaluation.results import Results
+from rlx.run.rating.judge_names import KINDS
+from rlx.run.rating.names import Reward, name_of, named_function
+from rlx.run.rating.opening import judge_of_run, open_rater
+from rlx.run.rating.rater import Rater
+from rlx.run.rating.rows import Source, blaming, read_records
 
 logger = logging.getLogger("rlx")
 
 
-def is_reward(name: str, file: str | None) -> bool:
+def is_reward(name: str, file: str | None, columns: Mapping[str, str]) -> bool:
     """A DPO run or a trained judge is a policy too, unless the `file` has labelled replies."""
     if not os.path.isdir(name):
         start = name.partition(":")[0]
@@ -43,38 +45,49 @@ def is_reward(name: str, file: str | None) -> bool:
         return False
     if open_model(name, weights=False).is_reward_model:
         return True
-    return bool(file and benchmarks.recognize(read_given(file, 1)[0][1]))
+    return bool(file and benchmarks.recognize(read_records(file, 1, columns)[0][1]))
 
 
 def evaluate_reward(
-    reward: str,
-    file: str,
-    out: str | None = None,
+    reward: Reward,
+    data: Source,
     *,
+    options: Mapping[str, Any] | None = None,
+    columns: Mapping[str, str] | None = None,
+    template: str | None = None,
+    limit: int | None = None,
+    step: Step = "latest",
     benchmark: str | None = None,
     by: str | None = None,
     threshold: float | Literal["tune"] | None = None,
     shift: Sequence[float] = (),
     probe: Sequence[str] = (),
-    against: str | None = None,
-    limit: int | None = None,
-    template: str | None = None,
-    columns: Mapping[str, str] | None = None,
-    options: Mapping[str, str] | None = None,
-    overrides: Mapping[str, str] | None = None,
+    against: Reward | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Scores the labelled replies in `file`, and returns the figures. See docs/benchmarks.md.
+    """Benchmarks a reward on labelled replies, as `rlx eval` does, and returns the figures.
 
     Args:
-        benchmark: Whose rules apply; by default the one whose columns the file has.
+        reward: As for `rlx.score`, or the folder of a run that has rewards.
+        data: A file, a benchmark's folder, or a list of rows.
+        options: The reward's options.
+        columns: Further names for columns, as new name -> the data's name.
+        template: The prompt, with `{column}` fields.
+        limit: Uses so many rows.
+        step: Which checkpoint of a run: a number, "best" or "latest".
+        benchmark: Whose rules apply; by default the one whose columns the data has.
         by: A column that names the subsets of your own pairs or solutions.
-        threshold: Under which a step is called wrong: 0.5, or the best on GSM8K's split.
+        threshold: Under which a step is called wrong: 0.5 by default. "tune" tunes it on GSM8K.
         shift: Shares of the words to damage.
         probe: Columns to predict from a reward model's states, in place of a benchmark.
         against: Another reward, to compare with this one.
+        out: A folder for the scores and the figures. Without one, nothing is written.
+        overrides: Values for dotted config keys, as in `{"grading.workers": 0}`.
     """
     runtime.prepare()
-    records, folder = read_given(file, limit, columns, template), results.open_results(out)
+    reward = at_step(name_of(reward), step)
+    records, results = read_records(data, limit, columns, template), Results(out)
     probes_states = bool(probe) or (not benchmark and probes.is_mrmbench(records[0][1]))
     name = "probes" if probes_states else _benchmark(benchmark, records[0])
     in_steps = name == "processbench"
@@ -97,24 +110,27 @@ def evaluate_reward(
         if probes_states:
             summary = probes.run(rater, records, probe)
         else:
-            other = open_rater(against, cleanup, {}, overrides) if against else None
-            items = _read(name, records, by, [rater, *filter(None, [other])])
+            other = open_rater(name_of(against), cleanup, {}, overrides) if against else None
+            items = _read(name, records, by, [rater, other] if other else [rater])
             logger.info("Scoring %d rows by the rules of %s.", len(items), name)
             scores = _score(rater, items, in_steps)
             lines = (
                 {"row": item.place, "subset": item.subset, "scores": own, "pairs": item.pairs}
                 for item, own in zip(items, scores, strict=True)
             )
-            results.write(folder, "scores.jsonl", strict_json.encode_lines(lines))
+            file = results.write_lines("scores.jsonl", lines)
             more = {"threshold": _threshold(threshold, items, scores)} if in_steps else {}
             summary = _unscored(scores, rater.errors) | more
             summary |= benchmarks.summarize(name, items, scores, **more)
             summary |= with_consistency(rater.spent)
-            summary |= {"shift": _under_shift(rater, items, scores, shift)} if shift else {}
-            summary |= {"against": _compare(scores, _score(other, items))} if other else {}
-            summary["scores_file"] = f"{folder.path}/scores.jsonl"
+            if shift:
+                summary["shift"] = _under_shift(rater, items, scores, shift)
+            if other:
+                summary["against"] = _compare(scores, _score(other, items))
+            if file:
+                summary["scores_file"] = file
     summary = {"reward": reward, "benchmark": name, "rows": len(records), **summary}
-    results.write(folder, "summary.json", strict_json.encode(summary, indent=2))
+    results.write_json("summary.json", summary)
     return summary
 
 
@@ -158,10 +174,8 @@ def _score(rater: Rater, items: Sequence[Item], in_steps: bool = False) -> list[
 
 
 def _unscored(scores: rules.Scores, errors: Sequence[str]) -> dict[str, Any]:
-    count, cause = (
-        sum(np.isnan(own).any() for own in scores),
-        "".join(f" ({e})" for e in errors[:1]),
-    )
+    count = sum(np.isnan(own).any() for own in scores)
+    cause = f" ({errors[0]})" if errors else ""
     if count > len(scores) / 2:
         raise RunError(
             f"No figures can be given: {count} of {len(scores)} rows lack a score{cause}."

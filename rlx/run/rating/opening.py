@@ -1,7 +1,8 @@
-"""From a reward's name on the command line to its rater."""
+"""From a reward's name to its rater."""
 
 import contextlib
 from collections.abc import Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -15,19 +16,22 @@ from rlx.jobs.scorers.settings import is_scorer
 from rlx.jobs.scorers.trained import TrainedScorer
 from rlx.models.sources import as_run, start_of
 from rlx.rewards.binding import is_batch, is_judged
-from rlx.run.judge_names import trained_judge
-from rlx.run.raters import Judged, Learned, Rater, Recipe, Rules
-from rlx.run.score import is_model, reward_config
+from rlx.run.rating.judge_names import trained_judge
+from rlx.run.rating.models import Learned, Recipe
+from rlx.run.rating.names import is_model, reward_config
+from rlx.run.rating.rater import Rater
+from rlx.run.rating.rules import Judged, Rules
 from rlx.storage import RunFolder
 
-_KEYS = ("rewards", "reward_sources", "correctness", "grading", "reply")
+_KEYS = {"rewards", "reward_sources", "correctness", "grading", "reply"}
+_MODEL_KEYS = {"model", "prompts", "compute"}
 
 
 def open_rater(
     reward: str,
     cleanup: contextlib.ExitStack,
-    options: Mapping[str, str] | None = None,
-    overrides: Mapping[str, str] | None = None,
+    options: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Rater:
     """`reward` is as for `rlx score`, or any config with rewards, or the folder of its run."""
     own, options = as_config(ActorSettings()), options or {}
@@ -40,18 +44,21 @@ def open_rater(
         return Learned(config, TrainedScorer.open(reward, parse(ActorSettings, own)), options)
     else:
         override(config, {f"rewards.{name}": value for name, value in options.items()})
-    reads_models = any(
-        map(is_batch, parse(ActorSettings, {"rewards": config.rewards}).rewards.values())
-    )
-    for key in {*_KEYS, *(("model", "prompts", "compute") if reads_models else ())} & set(config):
+    rewards = parse(ActorSettings, {"rewards": config.rewards}).rewards
+    reads_models = any(map(is_batch, rewards.values()))
+    for key in set(config) & (_KEYS | _MODEL_KEYS if reads_models else _KEYS):
         own[key] = config[key]
     own.model.lora.rank = None
     override(own, overrides or {})
-    (settings := parse(ActorSettings, own)).check()
+    settings = parse(ActorSettings, own)
+    settings.check()
     for stage in stages_in(dump(settings)):
         raise InputError(f"{reward} needs its stage {stage}. Train it, and name the run's folder.")
-    kind = Recipe if any(map(_needs_a_policy, settings.batch_functions.values())) else Judged
-    return (kind if reads_models else Rules)(config, settings, cleanup)
+    if not reads_models:
+        return Rules(config, settings, cleanup)
+    if any(map(_needs_a_policy, settings.batch_functions.values())):
+        return Recipe(config, settings, cleanup)
+    return Judged(config, settings, cleanup)
 
 
 def judge_of_run(name: str) -> ConfigDict | None:

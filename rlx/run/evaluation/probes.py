@@ -15,8 +15,8 @@ from rlx.data.rows import Record, Row
 from rlx.errors import InputError
 from rlx.evals import probing
 from rlx.evals.benchmarks import tally
-from rlx.run.given_rows import blaming
-from rlx.run.raters import Rater
+from rlx.run.rating.rater import Rater
+from rlx.run.rating.rows import blaming
 
 _IN_MRMBENCH = re.compile(r"(?:mrm_(easy|hard)/)?([^/]+)/(?:train|test)\.\w+(?:,[^/]*)?$")
 

@@ -12,12 +12,21 @@ from rlx.errors import InputError
 
 # Each preset's reward. They are named, since importing them would cost the other commands a second.
 KINDS = {
-    **dict.fromkeys(["pointwise", "by_reference", "by_principle"], "pointwise"),
-    **{"pairwise": "win_rate", "listwise": "listwise", "by_rubric": "rubric", "by_step": "steps"},
+    "pointwise": "pointwise",
+    "by_reference": "pointwise",
+    "by_principle": "pointwise",
+    "pairwise": "win_rate",
+    "listwise": "listwise",
+    "by_rubric": "rubric",
+    "by_step": "steps",
 }
+# A trained judge's reward, by the first of these fields that its template has.
 _BY_FIELD = {
-    **{"first": "win_rate", "replies": "listwise", "criteria": "rubric"},
-    **{"steps": "steps", "reply": "pointwise"},
+    "first": "win_rate",
+    "replies": "listwise",
+    "criteria": "rubric",
+    "steps": "steps",
+    "reply": "pointwise",
 }
 
 

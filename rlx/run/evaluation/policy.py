@@ -1,4 +1,4 @@
-"""`rlx eval`: how often a policy is right, greedily and when it samples."""
+"""`rlx eval` for a policy: how often it is right, greedily and when it samples."""
 
 import contextlib
 import dataclasses
@@ -11,11 +11,12 @@ import numpy as np
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
 
-from rlx import data, hosts
+from rlx import hosts
 from rlx.checkpoints import Step
 from rlx.config import Component, as_config, dump, override, parse, use
 from rlx.config.components import Part
 from rlx.config.names import JudgeName, ModelName, ScorerName, named
+from rlx.data import load
 from rlx.errors import InputError, RunError
 from rlx.evals import search as strategies
 from rlx.evals.estimators import bootstrap_interval, doublings, majority, pass_at
@@ -24,15 +25,20 @@ from rlx.evals.policy import correct, marks
 from rlx.jobs.actor import Actor
 from rlx.jobs.actor_settings import ActorSettings
 from rlx.jobs.base import Purpose, key_for
-from rlx.models.sources import Trained, is_run, open_model
+from rlx.models.sources import Trained, at_step, open_model
 from rlx.rewards.binding import is_batch
 from rlx.rewards.rollouts import Graded, Outcome
 from rlx.rewards.votes import vote
-from rlx.run import results, runtime, searching
-from rlx.run.score import reward_config
-from rlx.storage import strict_json
+from rlx.run import runtime
+from rlx.run.evaluation import searching
+from rlx.run.evaluation.results import Results
+from rlx.run.rating.names import Reward, name_of, reward_config
 
 logger = logging.getLogger("rlx")
+
+# What an evaluation takes over from the run that trained its model.
+_SAMPLING_KEYS = ("prompts", "sampling", "decoding", "episodes", "reply")
+_REWARD_KEYS = ("rewards", "reward_sources", "correctness", "grading")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,77 +60,96 @@ class EvalSettings(ActorSettings):
 
 
 def evaluate(
-    model: str,
-    file: str,
-    reward: str | None = None,
-    out: str | None = None,
+    model: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    *,
+    reward: Reward | None = None,
+    options: Mapping[str, Any] | None = None,
+    columns: Mapping[str, str] | None = None,
+    template: str | None = None,
+    limit: int | None = None,
     step: Step = "latest",
-    options: Mapping[str, str] | None = None,
-    overrides: Mapping[str, str] | None = None,
     search: Sequence[Part] = (),
-    scorers: Mapping[str, str] | None = None,
+    scorers: Mapping[str, Reward] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Evaluates a hub id, a Hugging Face folder or a run folder on the rows of `file`.
+    """Measures how often a policy is right, as `rlx eval` does, and returns the figures.
 
-    A run's own prompt format, limits and rewards are the defaults. Otherwise the reward is `math`.
-    `options` are the reward's, and `overrides` set keys of `EvalSettings`, both as typed.
-    `search` has strategies, by name or as `use(...)`, and `scorers` the rewards that those name.
+    Args:
+        model: A hub id, a Hugging Face folder, or a run folder, whose own prompt format, limits
+            and rewards are then the defaults.
+        data: A file, glob, `hf:name` or `tfds:name`.
+        reward: The verifier, as for `rlx.score`. By default the run's own, or else `math`.
+        options: That reward's options.
+        columns: Further names for columns, as new name -> the data's name.
+        template: The prompt, with `{column}` fields.
+        limit: Uses so many rows.
+        step: Which checkpoint of a run: a number, "best" or "latest".
+        search: Strategies: names, functions or `use(...)`.
+        scorers: Reward models or rewards by name, for best-of-N curves and for `search`.
+        out: A folder for the samples and the figures. Without one, nothing is written.
+        overrides: Values for dotted config keys, as in `{"sampling.group_size": 4}`.
     """
     runtime.prepare()
-    if step != "latest" and not is_run(model):
-        raise InputError(f"{model} is not a run folder, so it has no checkpoint {step!r}.")
-    model = model if step == "latest" else f"{model}@{step}"
-    found = open_model(model, weights=False)
-    run = found.run.read_config() if isinstance(found, Trained) else None
-    config = _config(model, file, run, reward, options or {})
-    searching.configure(config, search, scorers or {})
+    verifier = None if reward is None else name_of(reward)
+    scorer_names = {name: name_of(scorer) for name, scorer in (scorers or {}).items()}
+    config = _config(at_step(os.fspath(model), step), os.fspath(data), verifier, options or {})
+    config.limit = limit
+    if template is not None:
+        config.data.template = template
+    if columns:
+        config.data.columns = {**(config.data.columns or {}), **columns}
+    searching.configure(config, search, scorer_names)
     override(config, overrides or {})
     settings = parse(EvalSettings, config)
     settings.check()
-    assert settings.data
     if not settings.correct_channels:
         raise InputError("No reward says what is correct. Name a verifier with --reward.")
-    folder = results.open_results(out)
+    return _measure(settings, list(scorer_names), Results(out))
 
+
+def _measure(settings: EvalSettings, scorers: Sequence[str], results: Results) -> dict[str, Any]:
+    assert settings.data
     with hosts.failing_together():
         rows = settings.data()
+    sizes = doublings(settings.sampling.group_size)
     with contextlib.ExitStack() as cleanup:
         actor = Actor(settings, cleanup, trains=False)
         prompts = actor.reader.read_at_most(rows, settings.limit)
-        results.write(folder, "settings.json", strict_json.encode(dump(settings), indent=2))
-        variables = actor.model.base
-        key, graded = key_for(settings.seed, Purpose.EVALUATE), {}
-        modes: dict[str, Any] = {"greedy": {"group_size": 1, "temperature": 0.0}, "sampled": {}}
-        for mode, changes in modes.items():
-            logger.info("Answering %d prompts: %s.", len(prompts.tokens), mode)
-            graded[mode] = actor.sample_and_grade(variables, prompts, key, **changes)
-        budgets = settings.budgets or doublings(settings.sampling.group_size)
+        results.write_json("settings.json", dump(settings))
+        variables, key = actor.model.base, key_for(settings.seed, Purpose.EVALUATE)
+        logger.info("Answering %d prompts: greedy.", len(prompts.tokens))
+        greedy = actor.sample_and_grade(variables, prompts, key, group_size=1, temperature=0.0)
+        logger.info("Answering %d prompts: sampled.", len(prompts.tokens))
+        sampled = actor.sample_and_grade(variables, prompts, key)
+        budgets = settings.budgets or sizes
         searched, choices = searching.run(actor, prompts, key, settings.search, budgets)
 
     channels = settings.correct_channels
     records = [
         {"mode": mode, **record}
-        for mode, part in graded.items()
+        for mode, part in (("greedy", greedy), ("sampled", sampled))
         for record in part.records(correct=correct(part, channels))
     ]
-    results.write(folder, "samples.jsonl", strict_json.encode_lines(records + choices))
-    for part in (graded["sampled"], graded["greedy"]):
+    file = results.write_lines("samples.jsonl", records + choices)
+    for part in (sampled, greedy):
         for fault in part.faults(settings.grading.max_unscored).values():
-            raise RunError(f"No accuracy can be given: {fault}. See {folder.path}/samples.jsonl.")
-    sampled, sizes = graded["sampled"], doublings(settings.sampling.group_size)
+            where = f" See {file}." if file else ""
+            raise RunError(f"No accuracy can be given: {fault}.{where}")
     curves = {
         name: best_of_n_curve(_whole(sampled.outcomes[name]), marks(sampled, channels), sizes)
-        for name in (() if settings.decoding else scorers or ())
+        for name in (() if settings.decoding else scorers)
     }
     summary = {
         "prompts": len(prompts.tokens),
         "dropped_prompts": prompts.dropped,
-        **_summarize(graded["greedy"], graded["sampled"], settings),
+        **_summarize(greedy, sampled, settings),
         **({"search": searched} if searched else {}),
         **({"overoptimization": curves} if curves else {}),
-        "samples_file": f"{folder.path}/samples.jsonl",
+        **({"samples_file": file} if file else {}),
     }
-    results.write(folder, "summary.json", strict_json.encode(summary, indent=2))
+    results.write_json("summary.json", summary)
     return summary
 
 
@@ -135,26 +160,12 @@ def _whole(outcome: Outcome) -> np.ndarray:
     return outcome.values
 
 
-def _config(
-    model: str,
-    file: str,
-    run: Mapping[str, Any] | None,
-    reward: str | None,
-    options: Mapping[str, str],
-) -> ConfigDict:
+def _config(model: str, file: str, reward: str | None, options: Mapping[str, Any]) -> ConfigDict:
     config = as_config(EvalSettings())
-    config.model.name, config.data = model, use(data.load, path=file)
-    reward_keys = ("rewards", "reward_sources", "correctness", "grading")
-    if run:
-        own = as_config(run)
-        for key in set(own) & {
-            "prompts",
-            "sampling",
-            "decoding",
-            "episodes",
-            "reply",
-            *reward_keys,
-        }:
+    config.model.name, config.data = model, use(load, path=file)
+    if isinstance(found := open_model(model, weights=False), Trained):
+        own = as_config(found.run.read_config())
+        for key in set(own) & {*_SAMPLING_KEYS, *_REWARD_KEYS}:
             config[key] = own[key]
         config.model.dtype = own.model.dtype
         _inherit_format(config.data, own.data)
@@ -164,7 +175,7 @@ def _config(
                 raise InputError("The run's rewards are all models. Name a verifier with --reward.")
     if reward or not config.rewards:
         given, plain = reward_config(reward or "math", options), as_config(EvalSettings())
-        for key in reward_keys:
+        for key in _REWARD_KEYS:
             config[key] = given.get(key, plain[key])
     elif options:
         raise InputError("--option needs --reward. For a run's own: --config.rewards.NAME.OPTION=.")
@@ -203,11 +214,7 @@ def _inherit_format(source: ConfigDict, trained: ConfigDict) -> None:
             logger.warning("The run trained on these rows.")
 
 
-def _summarize(
-    greedy: Graded,
-    sampled: Graded,
-    settings: EvalSettings,
-) -> dict[str, Any]:
+def _summarize(greedy: Graded, sampled: Graded, settings: EvalSettings) -> dict[str, Any]:
     channels = settings.correct_channels
     is_correct = correct(sampled, channels)
     size, lengths = is_correct.shape[1], sampled.rollouts.written

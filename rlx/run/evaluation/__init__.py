@@ -1,0 +1,1 @@
+"""`rlx eval`, for a policy and for a reward."""
