@@ -5,9 +5,9 @@ import numpy as np
 from jaxtyping import Float
 
 from rlx.data.batches import Prompts
-from rlx.evals import search
 from rlx.evals.measures import Evaluated
 from rlx.evals.policy import summarize
+from rlx.evals.search import running
 from rlx.jobs.actor import Actor, Online
 from rlx.jobs.base import Purpose, Report, key_for
 from rlx.jobs.learner import Learner
@@ -67,7 +67,7 @@ class Evaluator:
         settings, own = self.settings, self.settings.evaluation
         temperature = own.temperature or settings.sampling.temperature
         context = self.actor.search(variables, prompts, self._key, online, temperature=temperature)
-        found = search.run(context, own.search, own.budgets, settings.grading.max_unscored)
+        found = running.run(context, own.search, own.budgets, settings.grading.max_unscored)
         return {
             f"search/{name}{f'@{result.n}' if own.budgets else ''}/{metric}": value
             for name, results in found.items()

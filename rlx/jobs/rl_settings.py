@@ -15,7 +15,7 @@ from rlx.credit.balancing import MOST_CHANNELS
 from rlx.errors import InputError
 from rlx.evals.alarms import STANDARD
 from rlx.evals.measures import reference_kl
-from rlx.evals.search import check as check_search
+from rlx.evals.search.running import check as check_search
 from rlx.jobs import base
 from rlx.jobs.actor_settings import ActorSettings
 from rlx.jobs.balance import BalanceSettings

@@ -10,6 +10,7 @@ import pytest
 from rlx import InputError, RunError, cli, evaluate, rewards
 from rlx.config import Component
 from rlx.evals import search
+from rlx.evals.search import running
 from rlx.sampling import Draft
 from rlx.types import End
 
@@ -59,7 +60,7 @@ def run(strategy, script, n, right="", **tables):
     context = search.Search(
         writer, [{}], {"ok": Component(len)}, {}, ("ok",), grade, jax.random.key(0)
     )
-    (result,) = search.run(context, {"s": Component(strategy, options | {"n": n})}, (), 0.5)["s"]
+    (result,) = running.run(context, {"s": Component(strategy, options | {"n": n})}, (), 0.5)["s"]
     return writer.text(result.chosen[0]), result
 
 
@@ -157,7 +158,7 @@ def slight(steps):
 
 def test_every_strategy_through_the_command(toy_config, toy_model, tmp_path, capsys):
     command = ["eval", str(toy_model), toy_config.data.path, "--out", str(tmp_path / "out")]
-    command += ["--reward", f"{__file__}:ends_well", "--search", ",".join(search.SHIPPED)]
+    command += ["--reward", f"{__file__}:ends_well", "--search", ",".join(running.SHIPPED)]
     command += ["--scorer", f"{__file__}:foresight", "--scorer", f"prune={__file__}:foresight"]
     command += ["--scorer", f"doubt={__file__}:slight", "--config.grading.workers=0"]
     command += [
@@ -169,7 +170,7 @@ def test_every_strategy_through_the_command(toy_config, toy_model, tmp_path, cap
     assert cli.main([*command, "--config.search.beam_search.keep=1"]) == 0
     summary = json.loads(capsys.readouterr().out)
     curves = summary["search"]
-    assert set(curves) == set(search.SHIPPED)
+    assert set(curves) == set(running.SHIPPED)
     assert curves["oracle"][1]["accuracy"] == pytest.approx(summary["pass@4"])
     assert curves["majority"][1]["tokens"] == pytest.approx(4 * summary["length"])
     records = [json.loads(x) for x in (tmp_path / "out/samples.jsonl").read_text().splitlines()]

@@ -3,30 +3,19 @@
 It returns one draft for each prompt, and `n` is its budget in candidates.
 """
 
-from rlx.evals.search.context import Search, check, run
+from rlx.evals.search.context import Search
 from rlx.evals.search.selection import best_of_n, majority, oracle, prune_then_rank, weighted_vote
 from rlx.evals.search.stepwise import adaptive, beam_search, plan_then_execute, prune_midway
 
-SHIPPED = {
-    strategy.__name__: strategy
-    for strategy in (
-        *(majority, oracle, best_of_n, weighted_vote, prune_then_rank),
-        *(beam_search, prune_midway, adaptive, plan_then_execute),
-    )
-}
-
 __all__ = [
-    "SHIPPED",
     "Search",
     "adaptive",
     "beam_search",
     "best_of_n",
-    "check",
     "majority",
     "oracle",
     "plan_then_execute",
     "prune_midway",
     "prune_then_rank",
-    "run",
     "weighted_vote",
 ]

@@ -13,6 +13,7 @@ from rlx.data.batches import Prompts
 from rlx.errors import InputError, suggest
 from rlx.evals import search
 from rlx.evals.estimators import bootstrap_interval
+from rlx.evals.search import running
 from rlx.jobs.actor import Actor
 from rlx.jobs.base import CommonSettings
 from rlx.jobs.scorers.settings import inherit
@@ -47,7 +48,7 @@ def run(
         return {}, []
     logger.info("Searching with %s, at n = %s.", ", ".join(strategies), list(budgets))
     context = actor.search(actor.model.base, prompts, key)
-    found = search.run(context, strategies, budgets, actor.settings.grading.max_unscored)
+    found = running.run(context, strategies, budgets, actor.settings.grading.max_unscored)
     curves = {
         name: [
             {"n": r.n, **r.metrics, "interval": bootstrap_interval(r.correct * 1.0)} for r in own
@@ -73,9 +74,9 @@ def run(
 def _strategy(part: Part) -> Part:
     if not isinstance(part, str) or ":" in part:
         return part
-    if part not in search.SHIPPED:
-        raise InputError(f"There is no search {part!r}. {suggest(part, search.SHIPPED)}")
-    return search.SHIPPED[part]
+    if part not in running.SHIPPED:
+        raise InputError(f"There is no search {part!r}. {suggest(part, running.SHIPPED)}")
+    return running.SHIPPED[part]
 
 
 def _scorer(name: str) -> ConfigDict:
