@@ -2,8 +2,6 @@
 
 import collections
 import dataclasses
-import hashlib
-import json
 import logging
 from collections.abc import Callable, Mapping, Sequence, Sized
 from typing import Any, Literal, NamedTuple
@@ -15,8 +13,8 @@ from rlx import hosts
 from rlx.data.comparisons import Example
 from rlx.data.image_rows import ImageSettings, attach, check_filled
 from rlx.data.images import Size
-from rlx.data.order import Mixture, Stream, whole_blocks
-from rlx.data.rows import Row, Rows, StoredRows, locate
+from rlx.data.order import Stream, whole_blocks
+from rlx.data.rows import Row, Rows, locate
 from rlx.errors import InputError
 
 logger = logging.getLogger("rlx")
@@ -98,7 +96,12 @@ class PromptReader:
 
     def checking(self, check: Callable[[Row], object]) -> "PromptReader":
         """One that also refuses the rows for which `check` raises."""
-        return dataclasses.replace(self, encode=lambda row: (check(row), self.encode(row))[1])
+
+        def encode(row: Row) -> Encoded:
+            check(row)
+            return self.encode(row)
+
+        return dataclasses.replace(self, encode=encode)
 
     def read(self, rows: Rows, indices: Sequence[int]) -> Prompts:
         """The prompts among `indices` that fit."""
@@ -189,27 +192,3 @@ class PromptReader:
         except InputError as error:
             raise InputError(f"{locate(rows, index)}: {error}") from None
         return encoded, row
-
-
-def fingerprint(rows: Rows) -> str:
-    """Tells a data set from another of the same name.
-
-    Every row counts, except in a class of the user's own, of which 10,000 are read at most.
-    """
-    if isinstance(rows, StoredRows):
-        return f"{len(rows)} rows, {rows.digest[:16]}"
-    if isinstance(rows, Mixture):
-        digest = hashlib.sha256(" ".join(map(fingerprint, rows.members.values())).encode())
-    else:
-        digest = hashlib.sha256()
-        stride = 1 if isinstance(rows, list | tuple) else len(rows) // 10_000 + 1
-        for index in range(0, len(rows), stride):
-            text = json.dumps(rows[index], skipkeys=True, default=_essence)
-            digest.update(text.encode())
-    return f"{len(rows)} rows, {digest.hexdigest()[:16]}"
-
-
-def _essence(value: Any) -> str:
-    """Of an unknown object only the type counts, since its repr may hold an address."""
-    data = value.tobytes() if hasattr(value, "tobytes") else value
-    return hashlib.sha256(data).hexdigest() if isinstance(data, bytes) else type(value).__name__

@@ -15,6 +15,7 @@ from rlx.data.columns import as_text, structured
 from rlx.data.images import MARKER, Picture, Size, map_texts, texts_in
 from rlx.data.prompts import with_prompt
 from rlx.data.rows import Row
+from rlx.data.templates import Template
 from rlx.errors import InputError
 
 COLUMNS = ("image", "images", "video")
@@ -56,11 +57,12 @@ def inline_images(row: Row) -> Row:
     return {name: row[name] for name in COLUMNS if name in row}
 
 
-def placeholders(row: Row) -> Row:
-    """What a template's `{image}` stands for, in place of a file's name."""
+def prompt_from(template: Template, row: Row) -> str:
+    """The filled template, in which `{image}` is a placeholder, and not the file's name."""
     counts = {name: len(_stills({name: row[name]})) for name in ("image", "images") if name in row}
-    found = {name: "<image>" * count for name, count in counts.items()}
-    return found | ({} if _is_blank(row.get("video")) else {"video": "<video>"})
+    stills = {name: "<image>" * count for name, count in counts.items()}
+    video = {} if _is_blank(row.get("video")) else {"video": "<video>"}
+    return template.fill(row | stills | video)
 
 
 def detached(row: Row) -> Row:

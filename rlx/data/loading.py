@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlx.data.columns import as_text, brief_suggestion, column_name, lookup
-from rlx.data.image_rows import COLUMNS, beside, has_images, inline_images, placeholders
+from rlx.data.image_rows import COLUMNS, beside, has_images, inline_images, prompt_from
 from rlx.data.prompts import with_prompt, with_system
 from rlx.data.rows import Part, Record, Row, StoredRows
 from rlx.data.sources import records
@@ -57,12 +57,12 @@ def load(
         if not wanted.keeps(row):
             if held_out:
                 with contextlib.suppress(InputError):
-                    other_digests.append(_digest(row, form))
+                    other_digests.append(_digest(row | inline_images(row), form))
             return None
-        row |= inline_images(row) if form else {}
-        ready = with_prompt(row, form.fill(row | placeholders(row)) if form else None)
+        shown = row | inline_images(row) if form or held_out else row
+        ready = with_prompt(shown, prompt_from(form, shown)) if form else with_prompt(row)
         if held_out:
-            kept_digests.append(_digest(row, form))
+            kept_digests.append(_digest(shown, form))
         if system:
             ready["prompt"] = with_system(ready["prompt"], system)
         return beside(os.fspath(path), ready)
@@ -104,7 +104,7 @@ def _digest(row: Row, form: Template | None) -> int:
 
     Of a row with images only those count, so that none is on both sides.
     """
-    if has_images(row := row | inline_images(row)):
+    if has_images(row):
         asked: list[Any] = [repr(row.get(name)) for name in COLUMNS]
     elif form:
         asked = [lookup(row, name) for name in form.fields]

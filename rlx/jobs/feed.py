@@ -9,7 +9,8 @@ from pydantic import PositiveInt
 from rlx import hosts
 from rlx.config import Component
 from rlx.data import order
-from rlx.data.batches import PromptReader, Prompts, PromptSettings, fingerprint
+from rlx.data.batches import PromptReader, Prompts, PromptSettings
+from rlx.data.fingerprints import fingerprint
 from rlx.errors import InputError
 from rlx.jobs import base
 

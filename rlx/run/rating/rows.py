@@ -11,7 +11,7 @@ import numpy as np
 from rlx import data
 from rlx.data import files
 from rlx.data.columns import column_name, lookup, with_plain_names
-from rlx.data.image_rows import placeholders
+from rlx.data.image_rows import prompt_from
 from rlx.data.rows import Record, Row, Rows, StoredRows
 from rlx.data.templates import Template
 from rlx.errors import InputError
@@ -45,7 +45,7 @@ def reshaping(columns: Mapping[str, str] | None, template: str | None) -> Callab
 
     def reshaped(row: Row) -> Row:
         row = row | {column_name(new): lookup(row, old) for new, old in (columns or {}).items()}
-        return row | {"prompt": form.fill(row | placeholders(row))} if form else row
+        return row | {"prompt": prompt_from(form, row)} if form else row
 
     return reshaped
 
