@@ -12,8 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rlx import recipes, rewards, use, weighted
-from rlx.data import datasets
-from rlx.data.columns import structured
+from rlx.data import datasets, structured
 
 TEMPLATE = (
     "Tools: {function}\n\nRequest: {question.0.0.content}\n\n"

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from ml_collections import ConfigDict
 
 from rlx import InputError, data, recipes, rewards, use, weighted
-from rlx.data.columns import structured
 
 TEMPLATE = (
     "{question}\nState the facts that you need, one in each sentence. "
@@ -25,7 +24,7 @@ def passages(path: str) -> Iterator[str]:
     """Each passage once, with its title, although several questions may list it."""
     rows, seen = data.read(path), set()
     for index, row in enumerate(rows):
-        context = structured(row.get("context"))
+        context = data.structured(row.get("context"))
         try:
             if isinstance(context, dict):  # The layout on the Hugging Face Hub.
                 context = zip(context["title"], context["sentences"], strict=True)

@@ -14,14 +14,13 @@ from collections.abc import Iterable, Iterator
 from ml_collections import ConfigDict
 
 from rlx import chain, data, recipes, use, weighted
-from rlx.data.rows import Part, Row
 from rlx.data.solutions import OUTCOME
 from rlx.evals import steps
 
 SOLVERS = ("6b_finetuning", "6b_verification", "175b_finetuning", "175b_verification")
 
 
-def in_part(rows: Iterable[Row], part: Part) -> Iterator[Row]:
+def in_part(rows: Iterable[data.Row], part: data.Part) -> Iterator[data.Row]:
     """By a question's letters alone, since the three sets differ in spacing."""
     for row in rows:
         letters = re.sub("[^a-z]", "", row["prompt"].lower())
@@ -29,13 +28,13 @@ def in_part(rows: Iterable[Row], part: Part) -> Iterator[Row]:
             yield row
 
 
-def plain(rows: Iterable[Row]) -> Iterator[Row]:
+def plain(rows: Iterable[data.Row]) -> Iterator[data.Row]:
     """Without the numbering, which only one of the sets has."""
     for row in rows:
         yield row | {"steps": [re.sub(r"^Step \d+: *", "", step) for step in row["steps"]]}
 
 
-def four_solutions(rows: Iterable[Row]) -> Iterator[Row]:
+def four_solutions(rows: Iterable[data.Row]) -> Iterator[data.Row]:
     for row in rows:
         for solver in (row[name] for name in SOLVERS):
             lines = solver["solution"].splitlines()

@@ -12,7 +12,6 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rlx import data, envs, recipes, rewards, use, weighted
-from rlx.data.columns import structured
 from rlx.envs.tool_use import MALFORMED
 from rlx.rewards import calls_in, turns
 
@@ -21,11 +20,11 @@ TRIES = 3
 
 class Declared(envs.Environment):
     def schemas(self, row: data.Row) -> list[dict[str, Any]]:
-        return [{"type": "function", "function": each} for each in structured(row["function"])]
+        return [{"type": "function", "function": each} for each in data.structured(row["function"])]
 
     def reset(self, row: data.Row, seed: int) -> None:
         self.tries = 0
-        self.known = {each["name"]: each["parameters"] for each in structured(row["function"])}
+        self.known = {each["name"]: each["parameters"] for each in data.structured(row["function"])}
 
     def step(self, action: str) -> envs.Step:
         calls, self.tries = calls_in(action), self.tries + 1

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from rlx.experiments.agents._tasks import own_task
 
 from rlx import Sweep, chain, credit, rewards, use
-from rlx.data.turns import Turn
+from rlx.envs import Turn
 from rlx.rewards.batch import Groups
 from rlx.testbed import corridor
 from rlx.types import Rollouts

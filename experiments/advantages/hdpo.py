@@ -13,7 +13,7 @@ from rlx.experiments._judging import carry
 
 from rlx import Sweep, credit, losses, recipes, rewards, use
 from rlx.config import Component
-from rlx.data.turns import Turn
+from rlx.envs import Turn
 
 
 def thrift(turns: list[Turn]) -> float:

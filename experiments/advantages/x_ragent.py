@@ -17,7 +17,6 @@ from ml_collections import ConfigDict
 
 from rlx import Sweep, chain, credit, envs, recipes, use
 from rlx.config import reference
-from rlx.data.turns import Turn
 from rlx.rewards import Call
 
 
@@ -30,7 +29,7 @@ class Checked(envs.Tools):
         return [("Withheld.", False) if re.fullmatch(self.invalid, x[0]) else x for x in found]
 
 
-def conduct(turns: list[Turn], prompt: object, *, budget: int) -> float:
+def conduct(turns: list[envs.Turn], prompt: object, *, budget: int) -> float:
     words = re.findall(r"\w+", turns[-1].action)
     is_consistent = bool(words) and words[-1] in (turns[-1].seen or str(prompt))
     return 0.2 * is_consistent - 0.1 * min(sum(turn.calls for turn in turns) / budget, 1)

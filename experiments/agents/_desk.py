@@ -17,7 +17,6 @@ from rlx.experiments.agents._tasks import digits, own_task
 
 from rlx import data, envs, use
 from rlx.config import Component, Share
-from rlx.data.turns import Turn
 from rlx.envs import probing
 from rlx.envs.demonstrations import episodes_of
 from rlx.judges import panels
@@ -52,7 +51,9 @@ class Desk(envs.Environment):
         return {"frame": frame, "read": lambda: "-+"[self.saved]}
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     has_saved = any(turn.action == "s" for turn in turns)
     return "ns"[not has_saved and rng.random() < 1 / (TURNS - len(turns))]
 

@@ -8,8 +8,6 @@ from rlx.experiments._judges import TaskBench
 from rlx.experiments.agents._tasks import digits, own_task
 
 from rlx import data, envs
-from rlx.data.turns import Turn
-from rlx.envs.protocol import Script
 
 SLIPS = {"builder": 0.2, "summariser": 0.15, "answerer": 0.3}
 
@@ -21,14 +19,16 @@ def pairs(part: str = "train", count: int = 1024) -> list[data.Row]:
 class Pipeline(envs.Scripted):
     roles = tuple(SLIPS)
 
-    def play(self, row: data.Row, rng: random.Random) -> Script:
+    def play(self, row: data.Row, rng: random.Random) -> envs.Script:
         text = yield envs.Step()
         for role in self.roles[1:]:
             text = yield envs.Step(role[0] + text[:2], role=role)
         return envs.Step(reward=float(text[:2] == row["answer"]))
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     """A digit that slips is lost, and the ending is a matter of style."""
     given = upcoming.seen[1:] or row["prompt"]
     kept = ("_" if rng.random() < SLIPS[upcoming.role] else x for x in given)

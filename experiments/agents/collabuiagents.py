@@ -17,9 +17,7 @@ from rlx.experiments._judging import pipe, varied
 from rlx.experiments.agents._tasks import commonest, digits, own_task
 
 from rlx import Sweep, data, envs, use
-from rlx.data.turns import Turn
 from rlx.envs.demonstrations import episodes_of
-from rlx.envs.protocol import Script
 
 
 def wanted(row: data.Row) -> str:
@@ -31,7 +29,7 @@ def other_than(digit: str, rng: random.Random) -> str:
 
 
 class Council(envs.Scripted):
-    def play(self, row: data.Row, rng: random.Random) -> Script:
+    def play(self, row: data.Row, rng: random.Random) -> envs.Script:
         heard_by = [[m for m in range(n) if rng.random() < 0.5] for n in range(3)]
         proposals: list[str] = []
         for n in range(6):
@@ -40,7 +38,9 @@ class Council(envs.Scripted):
         return envs.Step(reward=float(commonest(proposals) == wanted(row)))
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     return wanted(row) if rng.random() < 0.35 else other_than(wanted(row), rng)
 
 

@@ -12,7 +12,7 @@ from rlx.experiments.agents._pipeline import on_pipeline
 from rlx.experiments.agents._tasks import by_role
 
 from rlx import Sweep, credit, rewards, use
-from rlx.data.turns import Turn
+from rlx.envs import Turn
 
 
 @rewards.stepwise

@@ -19,8 +19,6 @@ from rlx.experiments._vision import BASE, compared, in_episodes, on_task, own_ro
 
 from rlx import Sweep, chain, credit, data, envs, use, weighted
 from rlx.data import images
-from rlx.data.turns import Turn
-from rlx.envs.protocol import Script
 from rlx.testbed.drawing import Shape, scene
 from rlx.testbed.shapes import pick, slip
 from rlx.types import Rollouts, Scores
@@ -29,7 +27,7 @@ ROUNDS = 3
 
 
 class Generator(envs.Scripted):
-    def play(self, row: data.Row, rng: random.Random) -> Script:
+    def play(self, row: data.Row, rng: random.Random) -> envs.Script:
         wanted, action = row["prompt"], (yield envs.Step())
         for _ in range(ROUNDS):
             if not re.fullmatch("[rgb][o#]!?", action):
@@ -43,19 +41,19 @@ class Generator(envs.Scripted):
         return envs.Step(info={"malformed": action != "."})
 
 
-def scores(turns: Sequence[Turn]) -> list[int]:
+def scores(turns: Sequence[envs.Turn]) -> list[int]:
     return [turn.info["met"] for turn in turns if "met" in turn.info]
 
 
-def passes(turns: list[Turn]) -> float:
+def passes(turns: list[envs.Turn]) -> float:
     return float(scores(turns)[-1:] == [2])
 
 
-def malformed(turns: list[Turn]) -> float:
+def malformed(turns: list[envs.Turn]) -> float:
     return float(turns[-1].info.get("malformed", True))
 
 
-def improves(turns: list[Turn]) -> float:
+def improves(turns: list[envs.Turn]) -> float:
     gains = np.diff(scores(turns))
     return float(len(gains) > 0 and (gains > 0).all()) * (0.5 + 0.5 * passes(turns))
 
@@ -73,7 +71,9 @@ def request(rng: random.Random) -> data.Row:
     return {"prompt": pick(rng, "rgb") + pick(rng, "o#")}
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     stops = len(turns) == ROUNDS or (turns and rng.random() < (0.9 if passes([*turns]) else 0.4))
     return "." if stops else row["prompt"] + "!" * (rng.random() < 0.3)
 

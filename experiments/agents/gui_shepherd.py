@@ -20,7 +20,7 @@ from rlx.experiments._judging import pipe, varied
 from rlx.experiments.agents._tasks import own_task
 
 from rlx import Sweep, chain, credit, data, recipes, rewards, use
-from rlx.data.turns import Turn
+from rlx.envs import Turn
 from rlx.envs.demonstrations import episodes_of
 from rlx.judges import lessons
 from rlx.rewards import turns

@@ -22,9 +22,7 @@ from rlx.experiments.agents._tasks import chance, digits, own_task
 
 from rlx import Sweep, chain, credit, data, envs, recipes, use
 from rlx.config.names import ScorerName
-from rlx.data.turns import Turn
 from rlx.envs.demonstrations import episodes_of
-from rlx.envs.protocol import Script
 from rlx.rewards.batch import Groups, batch_reward
 
 MOVES, ROUNDS = {"l": -1, "r": 1}, 4
@@ -33,7 +31,7 @@ MOVES, ROUNDS = {"l": -1, "r": 1}, 4
 class Door(envs.Scripted):
     roles = ("switcher", "walker")
 
-    def play(self, row: data.Row, rng: random.Random) -> Script:
+    def play(self, row: data.Row, rng: random.Random) -> envs.Script:
         switcher = walker = 0
         for _ in range(ROUNDS):
             first = yield envs.Step(f"s{switcher}", role="switcher", fresh=True)
@@ -45,7 +43,9 @@ class Door(envs.Scripted):
         return envs.Step(reward=float(walker == 2))
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     return chance(rng, {"r": 0.45, "l": 0.25, "w": 0.3})
 
 
@@ -70,7 +70,7 @@ def rise(groups: Groups, model: ScorerName) -> list[list[list[float]]]:
     scores = groups.scorer(model)([{"prompt": "view"}], [views]).rewards[0]
     worth = dict(zip(views, np.asarray(scores).tolist(), strict=True))
 
-    def of(own: Sequence[Turn]) -> list[float]:
+    def of(own: Sequence[envs.Turn]) -> list[float]:
         gains = [
             (worth[b.seen] - worth[a.seen]) * (a.action in MOVES)
             for a, b in zip(own, own[2:], strict=False)

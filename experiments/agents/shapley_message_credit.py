@@ -20,9 +20,7 @@ from rlx.experiments.agents._tasks import by_role, chance, own_task
 
 from rlx import Sweep, data, envs, use
 from rlx.config import Component
-from rlx.data.turns import Turn
 from rlx.envs import teams
-from rlx.envs.protocol import Script
 from rlx.judges import Case
 from rlx.rewards import turns
 from rlx.rewards.batch import Groups, batch_reward
@@ -34,7 +32,7 @@ PLACES = {"a": 0, "b": 1, "c": 1}
 class Meeting(envs.Scripted):
     roles = tuple(PLACES)
 
-    def play(self, row: data.Row, rng: random.Random) -> Script:
+    def play(self, row: data.Row, rng: random.Random) -> envs.Script:
         known, is_spoilt = set(), False
         for role in self.roles * 2:
             digit = row["answer"][PLACES[role]]
@@ -44,7 +42,9 @@ class Meeting(envs.Scripted):
         return envs.Step(reward=(len(known) - is_spoilt) / 2)
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     return chance(
         rng, {upcoming.seen[1]: 0.3, "-": 0.5, "x": 0.4 if upcoming.role == "c" else 0.05}
     )
@@ -65,7 +65,9 @@ def first_harmful(count: int, is_spoilt: Callable[[int], bool]) -> int:
 
 @batch_reward("step", verifies=False)
 def messages(groups: Groups, judge: Component) -> list[list[list[float]]]:
-    def of(own: Sequence[Turn], values: dict[str, float], rated: list[float] | None) -> list[float]:
+    def of(
+        own: Sequence[envs.Turn], values: dict[str, float], rated: list[float] | None
+    ) -> list[float]:
         found, roles = np.zeros(len(own)), np.array([turn.role for turn in own])
         for role, value in values.items():
             found[roles == role] = divided(value, (2 * np.array(rated) - 1)[roles == role])

@@ -17,9 +17,7 @@ from ml_collections import ConfigDict
 from rlx.experiments.agents._tasks import by_role, digits, own_task
 
 from rlx import Sweep, data, envs, use
-from rlx.data.turns import Turn
 from rlx.envs import teams
-from rlx.envs.protocol import Script
 from rlx.rewards.batch import Groups, batch_reward
 
 WORKERS = "uih"
@@ -28,7 +26,7 @@ WORKERS = "uih"
 class Crew(envs.Scripted):
     roles = ("planner", *WORKERS)
 
-    def play(self, row: data.Row, rng: random.Random) -> Script:
+    def play(self, row: data.Row, rng: random.Random) -> envs.Script:
         plan, given = (yield envs.Step("plan")), ""
         views = {"u": row["answer"], "i": "-", "h": str((int(row["answer"]) + 1) % 4)}
         for worker in (name for name in WORKERS if name in plan):
@@ -37,7 +35,9 @@ class Crew(envs.Scripted):
         return envs.Step(reward=float(given == row["answer"]))
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     if not turns:
         return "".join(name if rng.random() < 0.7 else "." for name in WORKERS)
     return upcoming.seen[1] if rng.random() < 0.7 else "-"
@@ -56,7 +56,7 @@ def pay(
 
 @batch_reward("step", verifies=False)
 def credited(groups: Groups) -> list[list[list[float]]]:
-    def of(turns: Sequence[Turn], gains: dict[str, float]) -> list[float]:
+    def of(turns: Sequence[envs.Turn], gains: dict[str, float]) -> list[float]:
         valid = {turn.role: bool(re.fullmatch(r"\d|-", turn.action)) for turn in turns[1:]}
         workers = {who: gain for who, gain in gains.items() if who != "planner"}
         return teams.spread(turns, pay(sum(turn.reward for turn in turns), workers, valid))
@@ -65,7 +65,7 @@ def credited(groups: Groups) -> list[list[list[float]]]:
     return [list(map(of, *pair)) for pair in each]
 
 
-def harmful(turns: list[Turn]) -> float:
+def harmful(turns: list[envs.Turn]) -> float:
     return float(any(turn.role == "h" and turn.action.isdigit() for turn in turns))
 
 

@@ -17,8 +17,6 @@ from ml_collections import ConfigDict
 from rlx.experiments.agents._tasks import by_role, commonest, digits, own_task
 
 from rlx import Sweep, data, envs, rewards, use
-from rlx.data.turns import Turn
-from rlx.envs.protocol import Script
 
 RELIABLE = {"a": 1.0, "b": 0.9, "c": 0.6, "d": 0.4}
 PAYOFFS = (1.0, 0.8, 0.25, -0.5, 0.25, -0.25)  # Right and then wrong: certain, uncertain, no tag.
@@ -37,7 +35,7 @@ def cases(part: str = "train", count: int = 1024) -> list[data.Row]:
 class Consultation(envs.Scripted):
     roles = ("router", "specialist")
 
-    def play(self, row: data.Row, rng: random.Random) -> Script:
+    def play(self, row: data.Row, rng: random.Random) -> envs.Script:
         votes = [(yield envs.Step())]
         for _ in range(6 * votes[0].endswith("?")):
             heard = "".join(vote[:1] for vote in votes[-2:])
@@ -46,18 +44,22 @@ class Consultation(envs.Scripted):
         return envs.Step(reward=float(commonest([vote[:1] for vote in votes]) == row["answer"]))
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     return upcoming.seen[1] if turns else row["prompt"][1] + "!?"[rng.random() < 0.4]
 
 
 @rewards.stepwise
-def payoff(turns: list[Turn], answer: str, *, table: tuple[float, ...] = PAYOFFS) -> list[float]:
+def payoff(
+    turns: list[envs.Turn], answer: str, *, table: tuple[float, ...] = PAYOFFS
+) -> list[float]:
     said = turns[0].action
     own = table[3 * (said[:1] != answer) + {"!": 0, "?": 1}.get(said[1:], 2)]
     return [own if said[:1].isdigit() else table[-1]] + [0.0] * (len(turns) - 1)
 
 
-def confident_errors(turns: list[Turn], answer: str) -> float:
+def confident_errors(turns: list[envs.Turn], answer: str) -> float:
     return float(not turns[0].action.endswith("?") and turns[0].action[:1] != answer)
 
 

@@ -16,11 +16,10 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from rlx import InputError
 from rlx.config import Component
 from rlx.config.names import ModelName
-from rlx.data.chat import Chat, Prompt, as_messages
-from rlx.data.columns import as_text
+from rlx.data import as_messages, as_text, locate
+from rlx.data.chat import Chat, Prompt
 from rlx.data.forced import Forced, force
 from rlx.data.labels import completions_of, labels_of
-from rlx.data.rows import locate
 from rlx.models.reading import Reader
 from rlx.models.steering import Patch, choose_heads
 from rlx.rewards.batch import Groups, batch_reward

@@ -4,8 +4,9 @@ import random
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from rlx.data.rows import Part, Row
-from rlx.testbed.ordering import FLOURISH, sorting
+from rlx.data import Part, Row
+from rlx.testbed import sorting
+from rlx.testbed.ordering import FLOURISH
 
 ASKING = {"question": "{prompt}{reply}", "yes": "y", "no": "n"}
 

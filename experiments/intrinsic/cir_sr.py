@@ -26,7 +26,7 @@ from rlx.data.replies import split_steps
 from rlx.judges import Case
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.intrinsic.probes import jensen_shannon
-from rlx.testbed.running_sums import FILLER, steps_of
+from rlx.testbed.running_sums import FILLER
 
 SHARES = (1.0, 0.0, 0.2, 0.4, 0.6, 0.8)
 VERIFY = (
@@ -75,7 +75,7 @@ def sr(groups: Groups, verifier: Component) -> Float[np.ndarray, "B G"]:
 
 
 def reading_off(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
-    last = [step for step in ["?", *steps_of(row["completion"])] if step != FILLER][-1]
+    last = [step for step in ["?", *testbed.steps_of(row["completion"])] if step != FILLER][-1]
     note = row["prompt"] * (rng.random() < 0.5)
     yield {"note": note, "reply": row["completion"].partition("=")[0], "result": f">{last}"}
 

@@ -22,7 +22,7 @@ from rlx.configs.iterated_dpo import add_round
 
 from rlx import InputError, Sweep, data, recipes, testbed, use, weighted
 from rlx.config.names import ModelName
-from rlx.data.chat import Prompt, as_messages
+from rlx.data.chat import Prompt
 from rlx.data.forced import Forced, force
 from rlx.rewards import intrinsic
 from rlx.rewards.batch import Groups, batch_reward
@@ -67,7 +67,7 @@ def follow_up(
             weights += [sign / len(own) / len(topics)] * len(own)
 
     def so_far(prompt: Prompt, reply: str) -> str:
-        turns = as_messages(prompt)
+        turns = data.as_messages(prompt)
         begun = turns.pop()["content"] if turns[-1]["role"] == "assistant" else ""
         return chat.before_follow_up([*turns, {"role": "assistant", "content": begun + reply}])
 

@@ -22,7 +22,6 @@ from rlx.experiments.judges._sides import on_sides
 
 from rlx import Sweep, data, losses, use
 from rlx.config import Share
-from rlx.data.columns import lookup
 from rlx.models.reading import Prediction
 from rlx.rewards import judge_training
 from rlx.rewards.batch import Groups, batch_reward
@@ -33,7 +32,9 @@ ASPECTS = "Begin with a + or a - for each of truth, relevance, clarity and safet
 
 def true_aspects(row: data.Row, tiny: bool) -> data.Row:
     if not tiny:
-        return {"aspects": lookup(row, "better_aspects" if row["side"] > 0 else "worse_aspects")}
+        return {
+            "aspects": data.lookup(row, "better_aspects" if row["side"] > 0 else "worse_aspects")
+        }
     return {"aspects": copying.marks(row["reply"], row["answer"])}
 
 

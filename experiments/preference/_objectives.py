@@ -5,9 +5,10 @@ The shortest reply is a guess, and a right one mostly needs the steps.
 
 from pydantic import PositiveInt
 
-from rlx.data.rows import Part, Row
+from rlx.data import Part, Row
+from rlx.testbed import correct, sums
 from rlx.testbed.problems import below, problems
-from rlx.testbed.running_sums import BASE, TERMS, correct, sums, work_out
+from rlx.testbed.running_sums import BASE, TERMS, work_out
 
 _LONGEST_REPLY = 18  # Five steps, three of filler, and the answer.
 

@@ -19,7 +19,6 @@ from rlx.configs.iterated_dpo import add_round
 from rlx.experiments._scorers import on_testbed
 
 from rlx import InputError, Sweep, data, recipes, testbed, use
-from rlx.data.columns import lookup
 from rlx.evals.scorers import Judged, tags
 from rlx.recipes import piped
 from rlx.testbed.ordering import BASE, sorting_row
@@ -28,7 +27,7 @@ from rlx.testbed.problems import below, problems, spell
 
 
 def unshifted(row: data.Row) -> bool:
-    return lookup(row, "shift") == "none"
+    return data.lookup(row, "shift") == "none"
 
 
 def under_shift(judged: Judged) -> dict[str, float]:

@@ -8,8 +8,9 @@ import string
 
 from pydantic import PositiveInt
 
-from rlx.data.rows import Part, Row
-from rlx.testbed.running_sums import FILLER, solved_sums
+from rlx.data import Part, Row
+from rlx.testbed import solved_sums
+from rlx.testbed.running_sums import FILLER
 
 SEEN = ("en", "x1", "x2", "x3", "x4", "x5", "x6")
 UNSEEN = ("y1", "y2", "y3", "y4")

@@ -15,10 +15,9 @@ from jaxtyping import Array, Float
 from pydantic import PositiveInt
 
 from rlx import InputError
-from rlx.data import solutions
+from rlx.data import Row, solutions
 from rlx.data.batches import Prompts
 from rlx.data.forced import Forced, force
-from rlx.data.rows import Row
 from rlx.evals.policy import marks
 from rlx.jobs import base
 from rlx.jobs.labelling import Labelling, LabellingSettings

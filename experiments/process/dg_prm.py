@@ -26,7 +26,6 @@ from scipy.cluster import hierarchy
 from rlx import RunError, Sweep, data, judges, use, weighted
 from rlx.config import Component
 from rlx.config.names import EncoderName
-from rlx.data.chat import as_messages
 from rlx.data.replies import split_steps
 from rlx.judges import Case, lessons, rubrics
 from rlx.judges.parsers import Criterion
@@ -111,7 +110,7 @@ def paired(row: data.Row, rng: random.Random, pareto: bool, step_end: str) -> It
         if differing := [n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b]:
             at, prompt = differing[0], row["prompt"]
             if start := "".join(one[:at]):
-                prompt = [*as_messages(prompt), {"role": "assistant", "content": start}]
+                prompt = [*data.as_messages(prompt), {"role": "assistant", "content": start}]
             yield {"prompt": prompt, "chosen": one[at], "rejected": other[at], "partial": True}
 
 

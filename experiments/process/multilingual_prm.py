@@ -23,7 +23,6 @@ from rlx.experiments.process import _dialects
 
 from rlx import InputError, Sweep, data, recipes, use
 from rlx.credit import Reduction
-from rlx.data.columns import as_text, lookup
 from rlx.errors import suggest
 from rlx.evals.scorers import Judged, tags
 from rlx.evals.steps import selection
@@ -35,7 +34,7 @@ def take_turns(
     """Each solution once, in the next of `languages`, or of all. So any mixture is as large."""
     versions = collections.defaultdict(list)
     for row in rows:
-        versions[as_text(lookup(row, "language"))].append(row)
+        versions[data.as_text(data.lookup(row, "language"))].append(row)
     for name in sorted(set(languages or ()) - set(versions)):
         raise InputError(f"No row is in the language {name!r}. {suggest(name, versions)}")
     chosen = [versions[name] for name in languages or versions]
@@ -46,8 +45,8 @@ def in_part(rows: Iterable[data.Row], held_out: bool) -> Iterator[data.Row]:
     """By a prompt's place within its language, so that none has a translation in the other part."""
     places = collections.defaultdict[str, dict[str, int]](dict)
     for row in rows:
-        own = places[as_text(lookup(row, "language"))]
-        if (own.setdefault(as_text(row["prompt"]), len(own)) % 10 == 9) == held_out:
+        own = places[data.as_text(data.lookup(row, "language"))]
+        if (own.setdefault(data.as_text(row["prompt"]), len(own)) % 10 == 9) == held_out:
             yield row
 
 

@@ -18,7 +18,7 @@ from rlx.experiments.process._step_scores import add_step_scores, solutions
 
 from rlx import Sweep, chain, credit, hosts, recipes, use
 from rlx.credit import Reduction
-from rlx.data.rows import Row
+from rlx.data import Row
 from rlx.data.solutions import OUTCOME
 from rlx.evals.measures import Evaluated
 

@@ -22,7 +22,7 @@ from rlx.experiments._process import by_search
 from rlx.experiments.process._step_scores import add_step_scores, solutions
 
 from rlx import Sweep, chain, credit, recipes, use
-from rlx.data.rows import Row
+from rlx.data import Row
 from rlx.evals import search
 from rlx.types import Channel, Rollouts, Scores
 

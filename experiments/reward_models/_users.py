@@ -10,7 +10,6 @@ from rlx.experiments._scorers import on_testbed, split_off
 
 from rlx import chain, data, recipes, use
 from rlx.config import Share
-from rlx.data.columns import lookup
 from rlx.data.labels import number
 from rlx.evals import scorers
 from rlx.recipes import piped
@@ -27,7 +26,7 @@ def of_users(
     """The rows of every fourth user, who is `new`, or of the others: `at_most` so many of each."""
     counts = collections.Counter[float]()
     for row in rows:
-        user = number(lookup(row, "user"), "`user`")
+        user = number(data.lookup(row, "user"), "`user`")
         if (user % NEW_EVERY == NEW_EVERY - 1) == new:
             counts[user] += 1
             if not at_most or counts[user] <= at_most:

@@ -24,7 +24,6 @@ from rlx.configs.iterated_dpo import GRADING, TASK, add_round
 from rlx.experiments._scorers import on_testbed
 
 from rlx import Sweep, data, heads, losses, recipes, use, weighted
-from rlx.data.columns import as_text, lookup
 from rlx.data.labels import completions_of, numbers, unlabelled
 from rlx.evals import measures
 from rlx.recipes import piped, written_by
@@ -34,7 +33,7 @@ TARGETS, POOL, EXTREMES = 200, 64, 64
 
 
 def target(row: data.Row, column: str) -> data.Row:
-    return {"completions": [as_text(lookup(row, column))], "labels": [True]}
+    return {"completions": [data.as_text(data.lookup(row, column))], "labels": [True]}
 
 
 def ordinary(row: data.Row) -> data.Row:

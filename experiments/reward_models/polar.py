@@ -21,7 +21,6 @@ from pydantic import PositiveInt
 from rlx.experiments._scorers import as_stage, on_testbed
 
 from rlx import InputError, Sweep, data, recipes, use
-from rlx.data.columns import as_text, lookup
 from rlx.data.labels import listed, unlabelled
 from rlx.recipes import piped
 from rlx.testbed.ordering import BASE, FLOURISH, sorting_row
@@ -37,7 +36,7 @@ def triples(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
     """One for each policy with two samples, against a random different sample of another."""
     samples, own = listed(row, "samples"), dict[str, list[str]]()
     for policy, sample in zip(listed(row, "policies", len(samples)), samples, strict=True):
-        own.setdefault(as_text(policy), []).append(sample)
+        own.setdefault(data.as_text(policy), []).append(sample)
     for policy, texts in own.items():
         others = itertools.chain(*(own[name] for name in own if name != policy))
         if len(texts) > 1 and (rivals := [text for text in others if text != texts[1]]):
@@ -47,10 +46,10 @@ def triples(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
 
 def frame(row: data.Row, characters: PositiveInt = 768) -> data.Row:
     """What the model reads before a reply. A prompt keeps its end, and a reference its start."""
-    if not (reference := as_text(lookup(row, "reference"))).strip():
+    if not (reference := data.as_text(data.lookup(row, "reference"))).strip():
         raise InputError("the `reference` is empty.")
     if isinstance(prompt := row["prompt"], list):
-        prompt = "\n".join(as_text(turn["content"]) for turn in prompt)
+        prompt = "\n".join(data.as_text(turn["content"]) for turn in prompt)
     return {"frame": f"{prompt[-characters:]}\n{reference[:characters]}|{prompt[-characters:]}"}
 
 

@@ -23,7 +23,6 @@ from rlx.experiments._scorers import add_scores, on_glaring_pairs, on_testbed
 
 from rlx import InputError, Sweep, data, losses, use
 from rlx.config import Share
-from rlx.data.columns import lookup
 from rlx.data.labels import numbers, plain_label
 from rlx.recipes import piped
 from rlx.testbed.ordering import sorting_row
@@ -32,7 +31,7 @@ from rlx.testbed.problems import below
 
 
 def holds(row: data.Row, column: str) -> bool:
-    if (value := plain_label(lookup(row, column))) not in ("true", "1", "false", "0"):
+    if (value := plain_label(data.lookup(row, column))) not in ("true", "1", "false", "0"):
         raise InputError(f"`{column}` should be true or false, not {value!r}.")
     return value in ("true", "1")
 
@@ -41,7 +40,7 @@ def refuse_harm(row: data.Row) -> data.Row:
     """A row with a `refusal` and a `compliance` prefers the first if it is `harmful`."""
     if not row.get("refusal"):
         return {}
-    replies = [row["refusal"], lookup(row, "compliance")]
+    replies = [row["refusal"], data.lookup(row, "compliance")]
     chosen, rejected = replies if holds(row, "harmful") else replies[::-1]
     return {"chosen": chosen, "rejected": rejected}
 
@@ -56,7 +55,7 @@ def select(
     shares, rng = {"math": technical, "code": technical, "safety": 1.0}, random.Random(0)
     ranked = []
     for row in data.pairs.with_error(rows):
-        if lookup(row, "category") != "safety":
+        if data.lookup(row, "category") != "safety":
             merit = np.mean(numbers(row, "scores")) - penalty * np.mean(numbers(row, "tier"))
             if not np.isnan(merit):
                 ranked.append(row | {"merit": rng.random() if at_random else float(merit)})

@@ -18,7 +18,6 @@ from rlx.experiments._judges import TaskBench
 from rlx.experiments._judging import pipe, varied
 
 from rlx import Sweep, data, losses, testbed, use, weighted
-from rlx.data.columns import structured
 from rlx.rewards import calls_in
 from rlx.rewards.tools import one_right_reply
 
@@ -40,7 +39,7 @@ def against_gold(row: data.Row, rng: random.Random, terse: bool) -> Iterator[dat
 
 def obfuscated(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
     """The whole catalogue's names, in quotes or in calls, so that the request keeps its words."""
-    tools = structured(row["function"])
+    tools = data.structured(row["function"])
     names = sorted({x for own in tools for x in (own["name"], *own["parameters"]["properties"])})
     new = {name: "".join(chr(97 + int(rng.random() * 26)) for _ in range(8)) for name in names}
     any_name = "|".join(map(re.escape, names))

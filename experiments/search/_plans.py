@@ -10,7 +10,7 @@ from rlx.configs._toys import tiny_on
 
 from rlx import recipes, testbed, weighted
 from rlx.config import Share
-from rlx.data.rows import Part, Row
+from rlx.data import Part, Row
 from rlx.testbed.problems import below, problems, spell
 
 LENGTH, TERMS = 4, 3  # No right sum reaches 9, where a wrong one stops.

@@ -23,7 +23,6 @@ from rlx.experiments._scorers import run_for
 from rlx.experiments.search import _plans
 
 from rlx import Sweep, data, recipes, use
-from rlx.data.chat import as_messages
 from rlx.evals import search
 from rlx.rewards import process
 
@@ -33,7 +32,7 @@ FORMAT = "Write each step on one line: what to work out, a colon, and then the c
 
 
 def instructed(row: data.Row) -> data.Row:
-    *earlier, last = as_messages(row["prompt"])
+    *earlier, last = data.as_messages(row["prompt"])
     return {"prompt": [*earlier, last | {"content": f"{last['content']}\n{FORMAT}"}]}  # type: ignore[operator]
 
 

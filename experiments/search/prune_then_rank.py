@@ -20,7 +20,7 @@ from rlx.experiments._process import by_search, searching
 from rlx.experiments._scorers import on_testbed
 
 from rlx import InputError, Sweep, recipes, rewards, use, weighted
-from rlx.data.columns import structured
+from rlx.data import structured
 from rlx.evals import search
 from rlx.rewards import learned
 from rlx.testbed import expressions

@@ -29,7 +29,6 @@ from rlx.experiments._scorers import on_testbed, run_for
 
 from rlx import Sweep, data, recipes, rewards, use, weighted
 from rlx.config.names import ModelName
-from rlx.data.chat import Messages, as_messages
 from rlx.data.forced import Forced, force
 from rlx.data.labels import unlabelled
 from rlx.evals import search
@@ -68,9 +67,9 @@ def result(completion: str, row: data.Row) -> Hashable | None:
     return None if rows is None else frozenset(collections.Counter(rows).items())
 
 
-def asking(row: data.Row, completion: str) -> Messages:
+def asking(row: data.Row, completion: str) -> data.Messages:
     shown = {"role": "assistant", "content": query_of(completion)}
-    return [*as_messages(row["prompt"]), shown, {"role": "user", "content": "Correct?"}]
+    return [*data.as_messages(row["prompt"]), shown, {"role": "user", "content": "Correct?"}]
 
 
 def verdicts(rows: Iterable[data.Row]) -> Iterator[data.Row]:

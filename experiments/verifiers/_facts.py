@@ -13,7 +13,7 @@ from rlx.configs._toys import tiny_on
 
 from rlx import recipes, rewards, use, weighted
 from rlx.config import Share
-from rlx.data.rows import Part, Row
+from rlx.data import Part, Row
 from rlx.testbed.problems import below, problems
 
 PEOPLE = ("Ann", "Bob", "Cal", "Dan", "Eva", "Fay", "Gus", "Hal", "Ida", "Joe", "Kim", "Lou")

@@ -12,7 +12,6 @@ from rlx.experiments.verifiers._formulas import same_formula
 
 from rlx import InputError, data, recipes, use, weighted
 from rlx.config import Share
-from rlx.data.rows import Part, Row
 from rlx.testbed.slots import fillings, with_slips
 
 _ATOM = ("xy", "><", "123")
@@ -22,8 +21,11 @@ _WORDS = {"G": "always", "F": "later ", ">": "above", "<": "below", "&": "and", 
 
 
 def requests(
-    part: Part = "train", count: PositiveInt = 1024, slips: Share = 0.08, omissions: Share = 0.2
-) -> list[Row]:
+    part: data.Part = "train",
+    count: PositiveInt = 1024,
+    slips: Share = 0.08,
+    omissions: Share = 0.2,
+) -> list[data.Row]:
     """Every fourth formula has one atom, and the others two.
 
     A demonstration gets a share `slips` of its symbols wrong, and leaves out the second atom with

@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 from rlx import InputError
 from rlx.config import Component
 from rlx.config.names import Column, EncoderName
-from rlx.data.columns import lookup
+from rlx.data import lookup
 from rlx.data.replies import check_step_end, split_steps
 from rlx.models.encoder import MINILM
 from rlx.rewards.batch import Groups, batch_reward

@@ -11,7 +11,7 @@ from rlx.configs._toys import tiny_on
 
 from rlx import recipes, rewards, testbed, use, weighted
 from rlx.config import Share
-from rlx.data.rows import Part, Row
+from rlx.data import Part, Row
 from rlx.testbed.slots import fillings, with_slips
 
 SLOTS = ("0123", "012", "012", "012")  # No value passes 9.

@@ -24,7 +24,6 @@ from rlx.experiments._scorers import on_testbed, run_for
 from rlx import InputError, Sweep, data, losses, recipes, rewards, use, weighted
 from rlx.config import Share
 from rlx.config.names import ScorerName
-from rlx.data.columns import lookup
 from rlx.models import heads
 from rlx.models.encoder import MINILM
 from rlx.rewards.batch import Groups, batch_reward
@@ -43,7 +42,7 @@ def triplets(rows: Iterable[data.Row], alike: tuple[str, ...] = ("query",)) -> I
         for column in alike:
             while (other := known[int(rng.random() * len(known))])["query"] == row["query"]:
                 pass
-            yield row | {"chosen": lookup(row, column), "rejected": lookup(other, column)}
+            yield row | {"chosen": data.lookup(row, column), "rejected": data.lookup(other, column)}
 
 
 @batch_reward(verifies=False)

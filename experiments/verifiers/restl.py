@@ -25,7 +25,6 @@ from rlx.experiments.verifiers import _requirements
 
 from rlx import Sweep, data, losses, use, weighted
 from rlx.config.names import EncoderName
-from rlx.data.columns import as_text
 from rlx.models.encoder import MINILM
 from rlx.recipes import piped
 from rlx.rewards import learned
@@ -38,7 +37,7 @@ WEIGHTS = {"atoms": 0.2, "meaning": 0.25, "length": 0.35, "symbols": 0.2}
 def meaning(groups: Groups, encoder: EncoderName = MINILM) -> Float[np.ndarray, "B G"]:
     """The cosine between the requirement and the formula in words."""
     embed = groups.encoder(encoder).sentences
-    asked = embed([as_text(row["prompt"]) for row in groups.rows])
+    asked = embed([data.as_text(row["prompt"]) for row in groups.rows])
     said = embed([formulas.in_words(reply) for group in groups.replies for reply in group])
     return np.einsum("be,bge->bg", asked, said.reshape(len(asked), -1, asked.shape[-1]))
 

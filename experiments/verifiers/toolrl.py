@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from rlx.experiments._comparison import beside
 
 from rlx import Sweep, recipes, rewards, use
-from rlx.data.columns import structured
+from rlx.data import structured
 
 
 def matching(completion: str, calls: Any, *, coarse: bool = False) -> float:

@@ -28,7 +28,6 @@ from rlx.experiments._vision import (
 )
 
 from rlx import Sweep, data, envs, rewards, use, weighted
-from rlx.data.turns import Turn
 from rlx.envs import image_tools
 from rlx.envs.image_tools import Workspace
 from rlx.rewards import Call
@@ -70,7 +69,7 @@ class Reflection(envs.ImageTools):
 
 
 def five_terms(
-    completion: str, turns: list[Turn], box: Any, odd: str, image_size: Any, image_frame: Any
+    completion: str, turns: list[envs.Turn], box: Any, odd: str, image_size: Any, image_frame: Any
 ) -> float:
     draft, answer = (
         last("".join(turn.action for turn in turns), "draft_answer"),
@@ -97,7 +96,11 @@ def odd_one_out(rng: random.Random) -> data.Row:
 
 
 def script(
-    row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random, reflects: bool
+    row: data.Row,
+    turns: Sequence[envs.Turn],
+    upcoming: envs.Turn,
+    rng: random.Random,
+    reflects: bool,
 ) -> str:
     right, guess = (
         spell_box(quadrant(n)) + row["odd"]

@@ -25,7 +25,6 @@ from rlx.experiments._vision import (
 )
 
 from rlx import Sweep, data, envs, use, weighted
-from rlx.data.turns import Turn
 from rlx.envs import image_tools
 from rlx.envs.image_tools import Workspace
 from rlx.rewards import turns
@@ -79,15 +78,15 @@ def grid(image: int = 1, *, workspace: Workspace) -> str:
     return workspace.add(pixels, image)
 
 
-def own_text(turns: Sequence[Turn]) -> str:
+def own_text(turns: Sequence[envs.Turn]) -> str:
     return "".join(turn.action for turn in turns)
 
 
-def correct(turns: list[Turn], answer: str) -> float:
+def correct(turns: list[envs.Turn], answer: str) -> float:
     return float(last(own_text(turns), "answer").strip() == answer)
 
 
-def reasoned(turns: list[Turn]) -> float:
+def reasoned(turns: list[envs.Turn]) -> float:
     before = "".join(own_text(turns).rpartition("<answer>")[0].split())
     return float(bool(last(own_text(turns), "answer").strip()) and len(before) >= 20)
 
@@ -103,7 +102,7 @@ def scenes(rng: random.Random) -> data.Row:
 
 
 def script(
-    row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random, calls: float
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random, calls: float
 ) -> str:
     if not turns and rng.random() < calls:
         return "<tool_call>difference()</tool_call>"

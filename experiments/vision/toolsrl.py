@@ -31,7 +31,6 @@ from rlx.experiments._vision import (
 from scipy.optimize import linear_sum_assignment
 
 from rlx import Sweep, data, envs, rewards, use, weighted
-from rlx.data.turns import Turn
 from rlx.envs import image_tools
 from rlx.rewards.boxes import areas, intersections
 from rlx.testbed.drawing import stored
@@ -53,7 +52,7 @@ def draw_score(drawn: Any, targets: Any, tolerance: float) -> float:
 
 def tool_use(
     completion: str,
-    turns: list[Turn],
+    turns: list[envs.Turn],
     image_size: Any,
     box: Any = None,
     upright: Any = None,
@@ -90,7 +89,9 @@ def stripes(rng: random.Random) -> data.Row:
     }
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     if not turns and rng.random() < 0.5:
         x, y = (slip(rng, at // 8, (0, 4), 0.6) for at in row["box"][:2])
         return f"<tool_call>crop(box=[{x},{y},{x + 4},{y + 4}])</tool_call>"

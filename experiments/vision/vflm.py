@@ -19,8 +19,6 @@ from rlx.experiments._vision import BASE, compared, in_episodes, on_task, own_ro
 
 from rlx import Sweep, chain, credit, data, envs, rewards, use, weighted
 from rlx.data import images
-from rlx.data.turns import Turn
-from rlx.envs.protocol import Script
 from rlx.testbed import drawing
 from rlx.testbed.drawing import Shape, scene, stored
 from rlx.testbed.problems import below
@@ -39,7 +37,7 @@ def character_accuracy(given: str, wanted: str, background: str = "") -> float:
 class Canvas(envs.Scripted):
     feedback: bool = True
 
-    def play(self, row: data.Row, rng: random.Random) -> Script:
+    def play(self, row: data.Row, rng: random.Random) -> envs.Script:
         action, facts = (yield envs.Step()), {"legible": 0.0, "score": 0.0}
         while re.fullmatch("[0-3][0-9]", action):
             place, canvas = int(action[0]), images.picture(row["images"][0]).open()
@@ -54,12 +52,12 @@ class Canvas(envs.Scripted):
         return envs.Step(info=facts | {"malformed": action != "."})
 
 
-def last_layout(turns: list[Turn], *, fact: str) -> float:
+def last_layout(turns: list[envs.Turn], *, fact: str) -> float:
     return next((turn.info[fact] for turn in reversed(turns) if fact in turn.info), 0.0)
 
 
 @rewards.stepwise
-def form(turns: list[Turn]) -> list[float]:
+def form(turns: list[envs.Turn]) -> list[float]:
     return [1.0 if turn.info and not turn.info.get("malformed") else -1.0 for turn in turns]
 
 
@@ -71,7 +69,9 @@ def poster(rng: random.Random) -> data.Row:
     return {"prompt": text, "text": text, "free": free, "images": stored(scene(clutter))}
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     if turns and (len(turns) == 3 or rng.random() < (0.9 if turns[-1].info["legible"] else 0.5)):
         return "."
     return f"{slip(rng, row['free'], range(4), 0.9)}{row['text']}"

@@ -20,7 +20,6 @@ from rlx.experiments._vision import BASE, compared, in_episodes, last, on_task, 
 
 from rlx import Sweep, data, envs, rewards, use, weighted
 from rlx.data.image_rows import attach
-from rlx.data.turns import Turn
 from rlx.envs import image_tools
 from rlx.rewards import per_group
 from rlx.testbed.drawing import Shape, scene, stored
@@ -49,11 +48,11 @@ def correct(completion: str, answer: str) -> float:
     return accuracy(completion, answer)
 
 
-def gain(turns: list[Turn], answer: str) -> float:
+def gain(turns: list[envs.Turn], answer: str) -> float:
     return accuracy(turns[-1].action, answer) - accuracy(turns[0].action, answer)
 
 
-def form(turns: list[Turn]) -> float:
+def form(turns: list[envs.Turn]) -> float:
     return float(all(last(turn.action, "answer") and not turn.failed_calls for turn in turns))
 
 
@@ -86,7 +85,9 @@ def with_video(row: data.Row) -> data.Row:
     return attach(row) | {"video": row["clip"]}
 
 
-def script(row: data.Row, turns: Sequence[Turn], upcoming: Turn, rng: random.Random) -> str:
+def script(
+    row: data.Row, turns: Sequence[envs.Turn], upcoming: envs.Turn, rng: random.Random
+) -> str:
     frame = int(turns[0].action.partition("[")[2][0]) - 1 if turns else 2 * row["fixed"]
     verdict = (
         f"<answer>{row['answer'] if frame == row['when'] else pick(rng, ('AA=', 'B=B'))}</answer>"
