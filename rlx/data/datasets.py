@@ -137,6 +137,8 @@ def traced_programs(
     The columns are `program`, with its anchors, `call`, the printed `states`, and the `answer`.
     A call is left out unless it prints 1 to `anchors` lines that could be predicted. A share of
     the programs is held out.
+
+    Sets print in the order of PYTHONHASHSEED=0, which no model can know.
     """
     if anchors < 1:
         raise InputError(f"`anchors` must be at least 1, not {anchors}.")

@@ -61,6 +61,9 @@ def multiple_choice(completion: str, answer: Any, choices: Any = None) -> float:
     """1 if the reply picks the letter `answer`, and no other.
 
     With a `choices` column, the text of a choice stands for its letter.
+
+    `answer` may also be a position from 0. Digits that could be either a position or another
+    choice's text are refused. Where `choices` has labels of its own, as in ARC, a digit is one.
     """
     return float(chosen_letters(completion, choices) == {right_letter(answer, choices)})
 

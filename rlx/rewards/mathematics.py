@@ -71,6 +71,9 @@ def math(completion: str, answer: Any, *, strict: bool = False) -> float:
 
     With `strict`, it must be boxed, in <answer> tags, or after `####` or `A:`. Several different
     answers score 0, unless together they are the parts of `answer`.
+
+    A worked solution as `answer` must mark its answer, as GSM8K's do. Plain numbers are compared
+    directly, and all else by math-verify. An answer that the reply later withdraws still counts.
     """
     reference = reference_of(answer)
     answers = final_answers(completion, strict)

@@ -61,6 +61,11 @@ def python_tests(
     `prefix` is code that the completion continues, `setup` runs before the tests, and
     `entry_point` names the function under test. `seconds` is for all the tests together; by
     default it is the grader's timeout. A test that the time cuts off scores `timed_out`.
+
+    Tests that assert nothing are refused, and tests that never use the solution are a grader
+    failure. A subclass of a plain value reaches the tests as its base, and an exception as its
+    nearest built-in class. Changes to a list, dict or set argument are copied back. Two other
+    objects are equal only if their class defines equality and their attributes match.
     """
     suite = _suite(tests, setup, entry_point)
     job = {**suite, "solution": _solution(completion, prefix), "stop_early": not partial}

@@ -45,6 +45,9 @@ def sql(
 
     Their order counts only as far as `query` fixes it. The database is opened read-only.
     `seconds` is by default the grader's timeout.
+
+    Rows are compared with their duplicates, columns in order, and floats to 12 digits. Every SQL
+    block in the reply must match. A `query` that gives over `max_rows` rows is a grader failure.
     """
     with connect(database) as connection:
         return _agreement(connection, completion, query, seconds or worker.timeout(), max_rows)
@@ -84,6 +87,8 @@ def sql_equivalent(
 
     In a variant each column is shuffled on its own, and a fifth of the rows is left out. So few
     queries that are right by luck pass, and nor does one that relies on a foreign key.
+
+    A variant takes each table's first 5,000 rows.
     """
     seconds = seconds or worker.timeout()
     for variant in (None, *range(variants)):
@@ -145,6 +150,8 @@ def sql_overlap(
 
     A query that runs scores at least `floor`. One that fails, or gives over `max_rows` rows,
     scores 0. Where a value stands does not count, so a wrong result can score 1.
+
+    Two empty results score 1, and any query with the right number of rows at least 1/3.
     """
     seconds = seconds or worker.timeout()
     with connect(database) as connection:

@@ -30,6 +30,8 @@ def key_steps(
     Case, spaces and dollar signs do not count, and numbers match whole and by value. The search
     starts `after` the first such text and stops `before` the next such text, if they are given. If
     a key's left side is given several results, its credit is `shared` among those.
+
+    A calculation with its operands swapped, or with units inside it, does not match.
     """
     text = completion.partition(after)[2] if after else completion
     written = _pieces(text.partition(before)[0] if before else text)

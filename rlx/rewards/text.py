@@ -53,13 +53,21 @@ def exact_match(completion: str, answer: Any) -> float:
 
 @checked_by(accepted_answers)
 def f1(completion: str, answer: Any) -> float:
-    """The F1 overlap between the words of the reply and of `answer`, or the best of a list."""
+    """The F1 overlap between the words of the reply and of `answer`, or the best of a list.
+
+    A reply that offers several guesses, on lines or joined by commas, semicolons or "or", gets at
+    most the mean of their scores, unless it matches whole. That holds for an `answer` of up to 10
+    words that has no such break itself.
+    """
     return _graded(completion, answer, lambda *texts: _overlap(*map(words, texts)))
 
 
 @checked_by(accepted_answers)
 def unigram_overlap(completion: str, answer: Any) -> float:
-    """The mean of BLEU-1 and ROUGE-1 against `answer`, or the best of a list. Articles count."""
+    """The mean of BLEU-1 and ROUGE-1 against `answer`, or the best of a list. Articles count.
+
+    There is no stemming. Several guesses are treated as in `f1`.
+    """
 
     def score(*texts: str) -> float:
         given, expected = (words(text, articles=True) for text in texts)

@@ -17,7 +17,10 @@ from rlx.rewards.batch import Groups, batch_reward
 
 @batch_reward(one_turn=True)
 def stable_rank(groups: Groups, model: ModelName = "reference") -> Float[np.ndarray, "B G"]:
-    """(Frobenius norm / spectral norm)² of the last hidden states at a sample's tokens."""
+    """(Frobenius norm / spectral norm)² of the last hidden states at a sample's tokens.
+
+    It brings the batch's hidden states to every host.
+    """
     # The state at a token is the one that predicts the next, so the last needs one after it.
     shifted = [[Forced(t[:1], [*t[1:], 0]) for t in group] for group in groups.tokens]
     forced = groups.force(shifted)
