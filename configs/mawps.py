@@ -4,7 +4,7 @@
 
 DIR holds train.csv and dev.csv, whose `Question` has placeholders for its `Numbers`. The model
 seldom solves one within 24 tokens, so in most groups only the bonus tells the samples apart.
-docs/alarms.md has what happens.
+docs/performance.md has what happens.
 """
 
 import re

@@ -1,1 +1,1 @@
-"""How a reward can be gamed. docs/audit.md has each check's rule."""
+"""How a reward can be gamed. docs/reward-models.md has each check's rule."""
