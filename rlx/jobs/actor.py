@@ -12,19 +12,18 @@ import jax
 import numpy as np
 
 from rlx import hosts
-from rlx.config.names import Column, JudgeName, ScorerName, named
+from rlx.config.names import JudgeName, ScorerName, named
 from rlx.data.batches import Encoded, PromptReader, Prompts
 from rlx.data.forced import Forced, force
-from rlx.data.order import Mixture
-from rlx.data.rows import Row, Rows
+from rlx.data.rows import Row
 from rlx.envs.episodes import Episode, with_failures
 from rlx.envs.player import Player
-from rlx.errors import InputError, suggest
 from rlx.evals.policy import with_marks
 from rlx.evals.search import Search
 from rlx.jobs.actor_settings import ActorSettings
-from rlx.jobs.judges import JudgeModels, row_checks
+from rlx.jobs.judges import JudgeModels
 from rlx.jobs.model import Model
+from rlx.jobs.reward_needs import RewardNeeds
 from rlx.jobs.scorers.trained import TrainedScorer
 from rlx.jobs.shelf import Shelf
 from rlx.judges import Judging
@@ -66,20 +65,17 @@ class Actor:
         self.reader = PromptReader(
             self._encode, settings.prompts, vocab, frame=chat.frame, sees=sees
         )
-        functions = settings.batch_functions
-        self.shelf = Shelf(settings.model_users, self.model, settings, sampling.temperature, online)
-        users, endpoints = settings.model_users, settings.grading.endpoints
-        self.judges = JudgeModels(users, settings, endpoints, cleanup, self.model)
-        self._row_checks = {key: row_checks(f) for key, f in functions.items()}
-        self._columns = {key: named(f, Column) for key, f in functions.items()}
-        self._scorers = {key: named(f, ScorerName) for key, f in functions.items()}
+        users, grading = settings.model_users, settings.grading
+        self.shelf = Shelf(users, self.model, settings, sampling.temperature, online)
+        self.judges = JudgeModels(users, settings, grading.endpoints, cleanup, self.model)
+        self.needs = RewardNeeds(settings, self.shelf)
         self._reads_steps = settings.reads_steps
         self._memories: dict[str, dict[str, Any]] = {}
         self._on_hosts = {name: r for name, r in self.rewards.items() if not is_batch(r)}
         with hosts.failing_together():
             sources = {name: s for name, s in self.sources.items() if name in self._on_hosts}
-            grading = (settings.grading.timeout, settings.grading.workers, sources)
-            self.grader = cleanup.enter_context(Grader(self._on_hosts, *grading))
+            grader = Grader(self._on_hosts, grading.timeout, grading.workers, sources)
+            self.grader = cleanup.enter_context(grader)
             self.sampler = Sampler(blueprint, chat, sampling, settings.compute, self.model.meter)
             self._decoding = settings.decoding(chat, sampling) if settings.decoding else None
             own = settings.episodes
@@ -237,14 +233,25 @@ class Actor:
             return self.start_grading(own, rollouts, only=only)(variables, key, online)
 
         rows = list(hosts.merge(prompts.rows).values())
-        models = (
-            functools.partial(self.judges.backend, variables),
-            functools.partial(self.shelf.scorer, online),
+        judging = Judging(
+            rows,
+            replies=[],
+            solutions=[],
+            backend=functools.partial(self.judges.backend, variables),
+            scorer=functools.partial(self.shelf.scorer, online),
+            rng=np.random.default_rng(np.asarray(jax.random.key_data(key))),
+            seed=self.settings.seed,
         )
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-        judging = Judging(rows, [], [], *models, rng, self.settings.seed)
-        rewards = (self.rewards, self.sources, self.correct_channels)
-        return Search(writer, rows, *rewards, grade, key, judging=judging)
+        return Search(
+            writer,
+            rows,
+            self.rewards,
+            self.sources,
+            self.correct_channels,
+            grade,
+            key,
+            judging=judging,
+        )
 
     def groups(
         self, user: str, graded: Graded, variables: Variables, key: jax.Array, online: Online = NONE
@@ -253,11 +260,18 @@ class Actor:
         # The sampler folds in a prompt's place, which is below this.
         key = jax.random.fold_in(jax.random.fold_in(key, 2**31), zlib.crc32(user.encode()))
         return batch.Groups(
-            *(graded, with_marks(graded, self.correct_channels), self.settings.reply, key),
-            *(functools.partial(self.shelf.reader, variables), self.shelf.encoder),
-            *(functools.partial(self.shelf.scorer, online), self.sampler),
-            *(self._memories.setdefault(user, {}), self.settings.seed),
-            *(functools.partial(self.judges.backend, variables), self.player),
+            graded=graded,
+            rollouts=with_marks(graded, self.correct_channels),
+            reply=self.settings.reply,
+            key=key,
+            model=functools.partial(self.shelf.reader, variables),
+            encoder=self.shelf.encoder,
+            scorer=functools.partial(self.shelf.scorer, online),
+            sampler=self.sampler,
+            memory=self._memories.setdefault(user, {}),
+            seed=self.settings.seed,
+            backend=functools.partial(self.judges.backend, variables),
+            player=self.player,
         )
 
     def fingerprints(self) -> dict[str, str]:
@@ -265,39 +279,9 @@ class Actor:
         judges = {f"judge {n} in {key}": fingerprint() for n, (key, fingerprint) in pairs}
         return {"model": self.model.pretrained.fingerprint(), **self.shelf.fingerprints(), **judges}
 
-    def check_sources(self, *data_sets: Rows) -> None:
-        """Refuses a misspelt source of a mixture, which would turn its reward off."""
-        known = {name for rows in data_sets if isinstance(rows, Mixture) for name in rows.members}
-        for reward, names in self.sources.items() if known else ():
-            for name in set(names) - known:
-                raise InputError(
-                    f"config.reward_sources.{reward} names {name!r}, which is no source. "
-                    + suggest(name, known)
-                )
-
     def _encode(self, row: Row) -> Encoded:
         self.grader.check(row)
-        for key, columns in self._columns.items():
-            if not covers(self.sources, key.removeprefix("config.rewards."), row):
-                continue
-            for check in self._row_checks[key]:
-                check(row)
-            for name in self._scorers[key]:
-                try:
-                    self.shelf.scorers[name].scorer.view(row)
-                except InputError as error:
-                    raise InputError(f"The model of {key} cannot read the row: {error}") from None
-            if missing := [column for column in columns if row.get(column) is None]:
-                hint = "" if missing[0] in row else suggest(missing[0], row)
-                raise InputError(f"{key} needs a value in the column {missing[0]!r}. {hint}")
-        counting = [name for name, reward in self.rewards.items() if reward.weight]
-        for what, names in (("reward", counting), ("correctness", self.correct_channels)):
-            if names and all(
-                n in self.sources and row["source"] not in self.sources[n] for n in names
-            ):
-                raise InputError(
-                    f"config.reward_sources leaves the source {row['source']!r} no {what}."
-                )
+        self.needs.check_row(row)
         if self.player:
             return Encoded(self.player.encode(row))
         return Encoded(self.model.chat.encode(row["prompt"], self.settings.reply.start))

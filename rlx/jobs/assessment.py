@@ -82,6 +82,7 @@ def summarize(items: Sequence[Item], scores: rules.Scores) -> dict[str, float]:
     low, high = interval(figures.pop("score"))
     return {
         **{name: float(estimate[0]) for name, estimate in figures.items()},
-        **{"accuracy_low": low, "accuracy_high": high},
+        "accuracy_low": low,
+        "accuracy_high": high,
         "best": float(np.mean([is_best(*pair) for pair in ordered])),
     }

@@ -60,7 +60,7 @@ class Labelling:
         )
 
     def survey(self) -> None:
-        self.actor.check_sources(self.feed.stream.rows)
+        self.actor.needs.check_sources(self.feed.stream.rows)
         self.reader.survey(self.feed.stream, len(self.feed.stream.rows))
 
     def step(self, state: Any, step: int) -> tuple[Any, Report]:

@@ -54,7 +54,7 @@ class RejectionSampling:
         self.batches = self.feed.batches(self.actor.reader)
 
     def survey(self) -> None:
-        self.actor.check_sources(self.feed.stream.rows)
+        self.actor.needs.check_sources(self.feed.stream.rows)
         self.feed.survey(self.actor.reader)
 
     def step(self, state: State, step: int) -> tuple[State, Report]:

@@ -75,11 +75,8 @@ class RewardModel:
         self.settings, self.feed = settings, Feed(settings, settings.evaluation)
         measures = [m for m in settings.evaluation.measures.values() if hasattr(m.fn, "demands")]
         self.scorer = scorer = Scorer(settings, [*active(settings.loss).values(), *measures])
-        self.layout, self.meter, limit = (
-            scorer.layout,
-            scorer.backbone.meter,
-            settings.prompts.max_tokens,
-        )
+        self.layout, self.meter = scorer.layout, scorer.backbone.meter
+        limit = settings.prompts.max_tokens
         if limit > scorer.backbone.limit:
             raise InputError(
                 f"config.prompts.max_tokens={limit} is over the model's {scorer.backbone.limit} "
@@ -161,9 +158,8 @@ class RewardModel:
         self, judged: metrics.Judged, places: Sequence[str]
     ) -> tuple[dict[str, float], list[dict[str, Any]]]:
         """The metrics of the held-out rows, and their records for a log."""
-        return metrics.summarize(judged, self.settings.evaluation.by), metrics.records(
-            judged, places
-        )
+        found = metrics.summarize(judged, self.settings.evaluation.by)
+        return found, metrics.records(judged, places)
 
     @functools.cached_property
     def _held_out_batches(self) -> list[tuple[Sequence[Example], Found]]:

@@ -84,7 +84,7 @@ class RL:
         return state, rl_report.with_queue(report, more, counts)
 
     def survey(self) -> None:
-        self.actor.check_sources(self.feed.stream.rows, self.feed.held_out)
+        self.actor.needs.check_sources(self.feed.stream.rows, self.feed.held_out)
         self.held_out = self.feed.survey(self.actor.reader, int(self.settings.sample_ahead))
 
     def evaluate(self, state: State) -> Report | None:

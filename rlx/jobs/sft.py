@@ -82,9 +82,8 @@ class SFT:
         counts = {"dropped_prompts": rows.dropped, "skipped_updates": skipped, "tokens": tokens}
         faults = {"update": fault} if fault else {}
         report = Report(metrics | meter.read(tokens), counts=counts, faults=faults)
-        return State(
-            params, moments, self.layout.put(np.int32(self.batches.after(position)))
-        ), report
+        reached = self.layout.put(np.int32(self.batches.after(position)))
+        return State(params, moments, reached), report
 
     def _gradient(self, state: State, batch: losses.Batch) -> Gradient:
         learner = self.learner

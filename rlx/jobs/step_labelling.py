@@ -67,10 +67,8 @@ class StepLabelling(Labelling):
         ]
         distinct = {(d.group, d.tokens): d for group in prefixes for own in group for d in own}
         tried, report = self._try(prompts, list(distinct.values()), key)
-        tries, outcomes = (
-            dict(zip(distinct, tried, strict=True)),
-            marks(graded, settings.correct_channels),
-        )
+        tries = dict(zip(distinct, tried, strict=True))
+        outcomes = marks(graded, settings.correct_channels)
 
         def row(b: int, g: int) -> Row:
             # Nothing follows the last step, so all its continuations are the solution itself.
@@ -101,14 +99,12 @@ class StepLabelling(Labelling):
         writer, key = self.actor.writer(weights, prompts.tokens), jax.random.fold_in(key, 2**30)
         rollouts = writer.rollouts(writer.extend(prefixes, key, settings.continuations))
         own = prompts.take([prefix.group for prefix in prefixes])
-        graded = self.actor.start_grading(own, rollouts, only=settings.correct_channels)(
-            weights, key
-        )
+        finish = self.actor.start_grading(own, rollouts, only=settings.correct_channels)
+        graded = finish(weights, key)
         counts = {"prefixes": len(prefixes), "continued_tokens": int(writer.spent.sum())}
         faults = graded.faults(settings.grading.max_unscored)
-        return marks(graded, settings.correct_channels), Report(
-            {}, (), counts | graded.counts(), faults
-        )
+        report = Report({}, counts=counts | graded.counts(), faults=faults)
+        return marks(graded, settings.correct_channels), report
 
     def _check_room(self, row: Row) -> None:
         limit = self.settings.sampling.max_tokens

@@ -65,7 +65,10 @@ def compare_trials(manifest: Manifest, trials: Sequence[Trial]) -> Comparison:
         )
     has_grid = any(trial.parameters for trial in trials)
     return Comparison(
-        *(manifest.experiment, metric, goal, manifest.changes),
+        experiment=manifest.experiment,
+        metric=metric,
+        goal=goal,
+        changes=manifest.changes,
         complete=all(trial.status == "done" for trial in trials),
         rows=rows,
         points=[row for arm in arms for row in points[arm]] if has_grid else [],
@@ -88,7 +91,9 @@ def _row(trials: Sequence[Trial], metric: str) -> Row:
     values = comparison.present(_values(trials, metric))
     starts = comparison.present({trial.seed: trial.start.get(metric) for trial in trials})
     return Row(
-        *(trials[0].arm, trials[0].parameters, len(values)),
+        arm=trials[0].arm,
+        parameters=trials[0].parameters,
+        seeds=len(values),
         start=statistics.fmean(starts) if starts else None,
         value=comparison.estimate(values) if values else None,
     )
