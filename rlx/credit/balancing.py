@@ -16,9 +16,9 @@ def usable(gram: Float[Array, "K K"]) -> Bool[Array, " K"]:
 
 
 def min_norm(gram: Float[Array, "K K"]) -> Float[Array, " K"]:
-    """The shares, summing to 1, for which the mix of the unit gradients is shortest.
+    """For `config.balance`: the shares for which the mix of the unit gradients is shortest.
 
-    That mix opposes none of them. Gradients that are not usable get 0.
+    They sum to 1, and that mix opposes no gradient. One that is zero or not finite gets 0.
     """
     live = usable(gram)
     norms = jnp.sqrt(jnp.where(live, jnp.diag(gram), 1))

@@ -107,7 +107,9 @@ def ranks(
 def from_comparisons(
     scores: Scores, rollouts: Rollouts, eps: NonNegativeFloat = 1e-6, channels: Names = ()
 ) -> Scores:
-    """In each channel, from items D that say how far a sample beats each one of its group.
+    """An advantage for each sample from its pairwise comparisons within the group.
+
+    In each channel, from items D that say how far a sample beats each one of its group.
 
     It is mean(D) / sqrt(sum of the group's D² / (2 G (G - 1)) + eps). Where D is a difference of
     rewards, that is `standardize`. A missing comparison counts as a tie.

@@ -14,6 +14,7 @@ from rlx.types import Channel, Rollouts, Scores, counting
 
 StepReduction = Literal["sum", "mean", "min", "max", "last"]
 Reduction = Literal[StepReduction, "product", "lowest_tenth"]
+"""How the values of a sample's items or tokens become one."""
 
 
 def reduce(

@@ -19,7 +19,9 @@ from rlx.types import Channel, Rollouts, Scores, counting, scored
 def clip_steps(
     scores: Scores, rollouts: Rollouts, threshold: float | None = None, channels: Names = ()
 ) -> Scores:
-    """min(score - threshold, 0), so that no further step can earn anything (arXiv:2410.15115).
+    """Keeps only how far each step's score falls short of a threshold.
+
+    min(score - threshold, 0), so that no further step can earn anything (arXiv:2410.15115).
 
     Without a `threshold`, it is the mean over all the steps of the group.
     """
@@ -33,7 +35,7 @@ def clip_steps(
 
 
 def step_delta(scores: Scores, rollouts: Rollouts, channels: Names = ()) -> Scores:
-    """Each score less the next, with the last taken as 0 (arXiv:2410.15115).
+    """Each step's score less the next, with the last taken as 0 (arXiv:2410.15115).
 
     So the return from a step is its own score, however many follow.
     """
@@ -54,7 +56,10 @@ def potential_differences(
     discount: Share = 1.0,
     channels: Names = (),
 ) -> Scores:
-    """discount x each score - the one before it, which is `start` for the first."""
+    """Takes scores for a potential, and pays each step or token its rise.
+
+    discount x each score - the one before it, which is `start` for the first.
+    """
 
     def subtract(channel: Channel) -> Channel:
         counted = channel.counted(rollouts)
@@ -108,7 +113,7 @@ def step_gae(
 def critic_step_gae(
     scores: Scores, rollouts: Rollouts, discount: Share = 1.0, lam: Share = 0.95
 ) -> Scores:
-    """The same with the critic's value before each step, and already placed on the tokens.
+    """Generalised advantage estimation over steps with a critic, already placed on the tokens.
 
     A step's advantage + value is the critic's target at all of its tokens.
     """

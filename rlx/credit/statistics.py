@@ -34,7 +34,7 @@ def moments(
     ids: Int[Array, "..."] | None = None,
     axis: int | tuple[int, ...] | None = None,
 ) -> Moments:
-    """Statistics by id, or along axes; with neither, by prompt. Ids lie in [0, values.size).
+    """Masked `Moments` by id, or along axes; with neither, by prompt. Ids lie in [0, size).
 
     Equal values have exactly their own value as their mean, and exactly 0 as their deviation.
     """

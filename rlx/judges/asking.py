@@ -40,7 +40,7 @@ def ask(
     extra: dict[str, Any] | None = None,
     script: Component | None = None,
 ) -> Judgments:
-    """Equal questions are asked once.
+    """A judge made of a template, a model and a parser. Equal questions are asked once.
 
     Args:
         direct: It answers with one label, and no reasoning.

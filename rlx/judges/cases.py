@@ -34,7 +34,7 @@ FIELDS = ("reply", "first", "second", "replies", "steps", "criteria", "note")
 
 @dataclasses.dataclass(frozen=True)
 class Judgment:
-    """Either values or criteria, or else a `failure`."""
+    """What a judge said of a case: values or criteria, or else a `failure`."""
 
     values: tuple[float, ...] = ()  # From 0 to 1.
     chances: Float[np.ndarray, "K L"] | None = None  # Of each value's labels, not renormalised.

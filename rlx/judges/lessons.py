@@ -87,7 +87,7 @@ def lists(
 def questions(
     rows: Iterable[Row], judge: Component, critic: Component | None = None, seed: NonNegativeInt = 0
 ) -> Iterator[Row]:
-    """The judge's question becomes the `prompt`, and the old one is kept as `request`.
+    """Makes the judge's question each row's `prompt`, and keeps the old one as `request`.
 
     The `completion` is the right verdict, after any reasoning: the column `critique`, or what
     `critic(row, rng)` writes. A critic that also returns values states those instead.

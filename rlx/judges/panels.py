@@ -37,7 +37,10 @@ def vote(judging: Judging, cases: Sequence[Case], judge: Component) -> Judgments
 
 
 def ensemble(judging: Judging, cases: Sequence[Case], members: dict[str, Weighted]) -> Judgments:
-    """Each member counts by its `weight`, however many samples it takes. Failed ones drop out."""
+    """A weighted mean of several judges.
+
+    Each member counts by its `weight`, however many samples it takes. Failed ones drop out.
+    """
     if any((member.weight or 0) <= 0 for member in members.values()) or not members:
         raise InputError("An ensemble needs members, each with a weight above 0.")
     each = [

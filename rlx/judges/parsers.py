@@ -28,11 +28,15 @@ _BETWEEN = re.compile(r"""(?:[\s,;:*_`"'()\[\]]|\.(?!\d))*""")  # Punctuation an
 
 
 class Criterion(NamedTuple):
+    """One thing that a rubric asks of a reply, and how much it matters."""
+
     text: str
     weight: float = 1.0  # Negative for a pitfall.
 
 
 class Parsed(NamedTuple):
+    """What a parser found in a judge's text."""
+
     values: tuple[float, ...] = ()  # From 0 to 1.
     offsets: tuple[int, ...] = ()  # Where each label starts in the text.
     criteria: tuple[Criterion, ...] = ()
@@ -44,6 +48,8 @@ class UnreadableError(ValueError):
 
 @dataclasses.dataclass(frozen=True)
 class Parser(abc.ABC):
+    """Reads the verdict after the last `mark` in a text, writes one, and describes its format."""
+
     mark: str = "Verdict:"
 
     @property

@@ -24,6 +24,7 @@ from rlx.judges.questions import form_of
 __all__ = ["Rubric", "fixed", "generated", "given", "met", "read", "refined"]
 
 Rubric = Sequence[Criterion]
+"""The criteria for the replies to one prompt."""
 Met = Float[np.ndarray, "G K"]
 """How far each reply meets each criterion. NaN where the judge failed."""
 Pitfalls = Literal["subtract", "avoid"]
@@ -32,12 +33,12 @@ _TEXTS, _WEIGHTS = ("criterion", "text", "description"), ("weight", "points")
 
 
 def given(judging: Judging, column: str = "rubric") -> list[Rubric]:
-    """Each row's own."""
+    """Each row's own rubric, from its `column`."""
     return [read(row, column) for row in judging.rows]
 
 
 def fixed(judging: Judging, weights: dict[str, float]) -> list[Rubric]:
-    """The same for every prompt. `weights` has each criterion's text."""
+    """One rubric for every prompt. `weights` maps each criterion's text to its weight."""
     rubric = _usable([Criterion(text, weight) for text, weight in weights.items()], "weights")
     return [rubric] * len(judging.rows)
 
@@ -111,7 +112,10 @@ def refined(
 
 
 def read(row: Row, column: str = "rubric") -> Rubric:
-    """A list of texts or of objects with a `criterion` and a `weight`, or text with one a line."""
+    """The rubric in a row's `column`.
+
+    A list of texts or of objects with a `criterion` and a `weight`, or text with one a line.
+    """
 
     def criterion(entry: Any) -> Criterion:
         if not isinstance(entry, dict):
@@ -132,7 +136,10 @@ def read(row: Row, column: str = "rubric") -> Rubric:
 def met(
     judging: Judging, judge: Component, rubrics: Sequence[Rubric], apart: bool = False
 ) -> list[Met]:
-    """By one question for each reply, or `apart`, one for each of its criteria too."""
+    """How far each reply meets each criterion of its group's rubric.
+
+    By one question for each reply, or `apart`, one for each of its criteria too.
+    """
     tables = [
         np.full((len(own), len(r)), np.nan) for own, r in zip(judging.replies, rubrics, strict=True)
     ]

@@ -26,7 +26,12 @@ def distillation(
     top_k: PositiveInt | None = None,
     average: Average = "tokens",
 ) -> Term:
-    """The `divergence` from the even mixture of `teachers`, with no gradient through sampling."""
+    """The divergence from the even mixture of `teachers`, with no gradient through sampling.
+
+    With s the student and t that mixture, `kind` is `reverse` for KL(s || t), `forward` for
+    KL(t || s), `jensen_shannon` with the share `beta` of t, or `sampled` for log s - log t at the
+    written token. `top_k` keeps only the teachers' likeliest tokens.
+    """
     assert tokens.against
     measure = functools.partial(divergence, kind=kind, beta=beta, top_k=top_k)
     return Term(tokens.against(teachers, measure), batch.rollouts.mask, average)

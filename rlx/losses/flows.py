@@ -8,7 +8,7 @@ from rlx.types import weighted_sum
 
 @term(reads_advantage=True)
 def subtrajectory_balance(tokens: Tokens, batch: Batch) -> Term:
-    """Flow matching: the mean, over all spans of a sample, of (the span's sum of log p - A)².
+    """Flow matching: the mean square, over a sample's spans, of the sum of log p - advantage.
 
     So the credit chain must give each token's target log-probability A.
     """

@@ -17,14 +17,19 @@ Mask = Bool[Array, "B G T"]
 
 @term(reads_hidden=True)
 def straightening(tokens: Tokens, batch: Batch, stride: PositiveInt = 1) -> Term:
-    """1 - cos(h[t] - h[t - stride], h[t - stride] - h[t - 2 stride])."""
+    """Penalises the bends in the path of a reply's hidden states.
+
+    1 - cos(h[t] - h[t - stride], h[t - stride] - h[t - 2 stride]).
+    """
     (first, middle, last), mask = _triples(tokens, batch, stride)
     return _term(1 - _cosine(last - middle, middle - first), mask, tokens, batch)
 
 
 @term(reads_hidden=True)
 def decoded_extrapolation(tokens: Tokens, batch: Batch, margin: NonNegativeFloat = 1.0) -> Term:
-    """Through the output head: KL(h[t] || 2 h[t - 1] - h[t - 2]), with no gradient for h[t].
+    """Asks a straight line through two hidden states to predict what the third does.
+
+    Through the output head: KL(h[t] || 2 h[t - 1] - h[t - 2]), with no gradient for h[t].
 
     A hinge adds how far the extrapolated logits are from putting the next token `margin` ahead.
     """

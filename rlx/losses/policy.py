@@ -26,7 +26,9 @@ def clipped_surrogate(
     average: Average = "sequence_means",
     importance: Component | None = None,
 ) -> Term:
-    """-min(r A, clip(r, 1 - clip_low, 1 + clip_high) A), from PPO (arXiv:1707.06347).
+    """The clipped policy gradient of PPO and GRPO.
+
+    -min(r A, clip(r, 1 - clip_low, 1 + clip_high) A), from PPO (arXiv:1707.06347).
 
     Where A < 0, `dual_clip` also bounds r from above.
     """
@@ -51,7 +53,9 @@ def clipped_weight(
     average: Average = "tokens",
     importance: Component | None = None,
 ) -> Term:
-    """-clip(r, 1 - clip_low, 1 + clip_high) A log p, in which r has no gradient.
+    """A policy gradient that clips the importance weight, and not the update.
+
+    -clip(r, 1 - clip_low, 1 + clip_high) A log p, in which r has no gradient.
 
     So a clipped token still learns. From CISPO (arXiv:2506.13585).
     """

@@ -22,7 +22,9 @@ def dpo(
     smoothing: Share = 0.0,
     confidence: Component | None = None,
 ) -> Term:
-    """-log sigmoid(beta h), or its cross-entropy with a soft label (arXiv:2305.18290).
+    """Direct preference optimisation, on pairs and against the reference.
+
+    -log sigmoid(beta h), or its cross-entropy with a soft label (arXiv:2305.18290).
 
     Each pair is weighed by `confidence(beta h)`, which has no gradient.
     """
@@ -37,7 +39,9 @@ def dpo(
 def ipo(
     verdict: Verdict, labels: Labels, beta: PositiveFloat = 0.1, per_token: bool = True
 ) -> Term:
-    """(h - 1 / (2 beta))², where `per_token` divides each u by its length (arXiv:2310.12036).
+    """Identity preference optimisation: a squared loss on pairs, against the reference.
+
+    (h - 1 / (2 beta))², where `per_token` divides each u by its length (arXiv:2310.12036).
 
     For a soft label p the target is (2 p - 1) / (2 beta).
     """
@@ -51,7 +55,9 @@ def ipo(
 def simpo(
     verdict: Verdict, labels: Labels, beta: PositiveFloat = 2.0, gamma: NonNegativeFloat = 0.5
 ) -> Term:
-    """-log sigmoid(beta x the gap in mean log-probs - gamma), with no reference (arXiv:2405.14734).
+    """Simple preference optimisation, on pairs and by their mean log-probs.
+
+    -log sigmoid(beta x the gap in mean log-probs - gamma), with no reference (arXiv:2405.14734).
 
     A tie has no margin.
     """
@@ -69,7 +75,9 @@ def kto(
     good_weight: NonNegativeFloat = 1.0,
     bad_weight: NonNegativeFloat = 1.0,
 ) -> Term:
-    """1 - sigmoid(beta (u - z)) if good, and 1 - sigmoid(beta (z - u)) if bad (arXiv:2402.01306).
+    """Kahneman-Tversky optimisation, on completions that are labelled good or bad.
+
+    1 - sigmoid(beta (u - z)) if good, and 1 - sigmoid(beta (z - u)) if bad (arXiv:2402.01306).
 
     z is the batch's mean u of completions after the wrong prompt, if that is above 0.
     """

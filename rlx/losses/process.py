@@ -18,7 +18,7 @@ from rlx.verdicts import Labels, Verdict, scoring
 
 @scoring(labels="scores", steps=True)
 def step_cross_entropy(verdict: Verdict, labels: Labels, balanced: bool = False) -> Term:
-    """Between each step's label, hard or soft, and the sigmoid of its reward.
+    """The cross-entropy between each step's label, hard or soft, and the sigmoid of its reward.
 
     `balanced` gives the right and the wrong steps of a batch one half each.
     """
@@ -35,7 +35,9 @@ def step_cross_entropy(verdict: Verdict, labels: Labels, balanced: bool = False)
 
 @scoring(labels="classes", steps=True)
 def q_ranking(verdict: Verdict, labels: Labels, margin: NonNegativeFloat = 4.0) -> Term:
-    """Q rises from 0 along the right steps, and wrong ones lie `margin` lower (arXiv:2410.11287).
+    """Trains a process reward model to rank its steps as Q-values.
+
+    Q rises from 0 along the right steps, and wrong ones lie `margin` lower (arXiv:2410.11287).
 
     Each right step is to be drawn from itself, those before it, an anchor at 0 and all wrong steps.
     So is the anchor, if any step is wrong. A solution's loss is the mean of those -log chances.
@@ -69,7 +71,7 @@ def beta_binomial(
     trials: Column = "trials",
     modesty: NonNegativeFloat = 0.05,
 ) -> Term:
-    """-log of the chance of k successes in n trials, under the distribution from `heads.beta`.
+    """Beta-Binomial: -log of the chance of k successes in n trials, under `heads.beta`.
 
     It adds `modesty` x |mean - k / n| x the concentration, with no gradient through the mean.
     """
@@ -89,9 +91,10 @@ def beta_binomial(
 def outcome_cross_entropy(
     verdict: Verdict, labels: Labels, correct: Column = "final_answer_correct"
 ) -> Term:
-    """Between the outcome and the sigmoid of the sum of the steps' rewards. No step has a label.
+    """The cross-entropy between the outcome and the sigmoid of the sum of the steps' rewards.
 
-    With `heads.log_ratio`, that trains an implicit process reward model (arXiv:2412.01981).
+    No step has a label. With `heads.log_ratio`, that trains an implicit process reward model
+    (arXiv:2412.01981).
     """
     exists, chance = verdict.seen.exists, verdict.seen.columns[correct]
     total = jnp.where(exists[..., None], verdict.each, 0).sum(1)

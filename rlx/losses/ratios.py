@@ -20,13 +20,13 @@ def bounded(log_ratio: Float[Array, "..."]) -> Float[Array, "..."]:
 
 
 def old_logprobs(tokens: Tokens, batch: Batch) -> Float[Array, "B G T"]:
-    """The trainer's, before the batch's first update. With only one, those are its own now."""
+    """The trainer's log-probs before the batch's first update. With only one, its own now."""
     stored = batch.rollouts.old_logprobs
     return jax.lax.stop_gradient(tokens.logprobs) if stored is None else stored
 
 
 def policy_ratio(tokens: Tokens, batch: Batch, level: Ratio = "token") -> Float[Array, "B G T"]:
-    """Of the current policy to the one that sampled: 1, but with a gradient, when on-policy."""
+    """The current policy over the one that sampled: 1, but with a gradient, when on-policy."""
     each = tokens.logprobs - old_logprobs(tokens, batch)
     pooled = _pool(each, batch, level)
     if level.endswith("mean"):

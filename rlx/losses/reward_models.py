@@ -58,7 +58,9 @@ def bradley_terry(
     focus: NonNegativeFloat | None = None,
     ties: bool = True,
 ) -> Term:
-    """The cross-entropy between p and sigmoid((d - margin - the row's margin) / temperature).
+    """The Bradley-Terry loss, which teaches a reward model to rate the better of a pair higher.
+
+    The cross-entropy between p and sigmoid((d - margin - the row's margin) / temperature).
 
     A tie has no margin. With `focus`, it is multiplied by |p - that sigmoid| to that power.
     """
@@ -73,7 +75,10 @@ def bradley_terry(
 
 @scoring(labels="pairs")
 def hinge(verdict: Verdict, labels: Labels, margin: NonNegativeFloat = 1.0) -> Term:
-    """max(0, margin + the row's margin - d). Ties are left out."""
+    """Asks the better of a pair to lead by a margin, and no more.
+
+    max(0, margin + the row's margin - d). Ties are left out.
+    """
     d = verdict.differences
     values = jax.nn.relu((margin + labels.margins)[..., None] - d)
     return mean_over(values, labels.decided, labels, pair_logs(d, labels))
@@ -81,14 +86,20 @@ def hinge(verdict: Verdict, labels: Labels, margin: NonNegativeFloat = 1.0) -> T
 
 @scoring(labels="pairs")
 def squared_margin(verdict: Verdict, labels: Labels, margin: NonNegativeFloat = 1.0) -> Term:
-    """(d - margin - the row's margin)², and d² for a tie."""
+    """Asks the better of a pair to lead by exactly a margin.
+
+    (d - margin - the row's margin)², and d² for a tie.
+    """
     d, wanted = verdict.differences, jnp.where(labels.decided, margin + labels.margins, 0)
     return mean_over((d - wanted[..., None]) ** 2, labels.compared, labels, pair_logs(d, labels))
 
 
 @scoring(labels="pairs")
 def centering(verdict: Verdict, labels: Labels, apart: bool = False) -> Term:
-    """(r(better) + r(worse))², which fixes the offset that d leaves free. `apart` squares each."""
+    """Pulls a pair's rewards towards a mean of 0.
+
+    (r(better) + r(worse))², which fixes the offset that d leaves free. `apart` squares each.
+    """
     first, second = verdict.each[:, :, None], verdict.each[:, None]
     values = first**2 + second**2 if apart else (first + second) ** 2
     return mean_over(values, labels.compared, labels)
@@ -96,13 +107,13 @@ def centering(verdict: Verdict, labels: Labels, apart: bool = False) -> Term:
 
 @scoring(labels="scores")
 def regression(verdict: Verdict, labels: Labels) -> Term:
-    """(r - score)²."""
+    """The squared error between each reward and its score."""
     return mean_over((verdict.each - labels.scores[..., None]) ** 2, labels.scored, labels)
 
 
 @scoring(labels="classes")
 def binary(verdict: Verdict, labels: Labels, balanced: bool = False) -> Term:
-    """The cross-entropy of sigmoid(r) with good or bad. `balanced` gives each class one half."""
+    """The cross-entropy of sigmoid(reward) with good or bad. `balanced` gives each class half."""
     good, known = labels.good, labels.classified
     values = logistic(verdict.each, jnp.float32(good[..., None]))
     if balanced:

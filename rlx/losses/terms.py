@@ -22,10 +22,11 @@ from rlx.verdicts import Labels, Verdict
 F = TypeVar("F", bound=Callable[..., Any])
 
 Average = Literal["tokens", "sequence_means", "sequence_sums", "constant"]
+"""How the values of a term's tokens become one number."""
 
 
 class Batch(struct.PyTreeNode):
-    """What stays fixed while the policy is updated."""
+    """What a loss term sees that stays fixed while the policy is updated."""
 
     rollouts: Rollouts
     advantages: Scores
@@ -39,7 +40,7 @@ class Batch(struct.PyTreeNode):
 
 
 class Tokens(struct.PyTreeNode):
-    """What the model says now. Samples outside the micro-batch hold placeholders."""
+    """What the model says now of each token. Samples outside the micro-batch hold placeholders."""
 
     logprobs: Float[Array, "B G T"]
     entropy: Float[Array, "B G T"]

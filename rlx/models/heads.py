@@ -40,7 +40,10 @@ Activation = Literal["relu", "silu", "gelu", "tanh"]
 
 
 def linear(outputs: int, name: str | None = None, bias: bool = True) -> nn.Dense:
-    """A small start keeps the first rewards near 0, whatever the size of the hidden states."""
+    """A dense layer for a head's outputs.
+
+    A small start keeps the first rewards near 0, whatever the size of the hidden states.
+    """
     return nn.Dense(
         outputs, bias, precision="highest", kernel_init=nn.initializers.normal(0.02), name=name
     )
@@ -49,6 +52,7 @@ def linear(outputs: int, name: str | None = None, bias: bool = True) -> nn.Dense
 def two_layers(
     x: Float[Array, "... I"], width: int, outputs: int, name: str, activation: Activation = "relu"
 ) -> Float[Array, "... O"]:
+    """A dense layer of `width`, an activation and a `linear` one. Both are named after `name`."""
     inner = nn.Dense(width, precision="highest", name=f"{name}_in")(x)
     return linear(outputs, f"{name}_out")(getattr(nn, activation)(inner))
 
@@ -58,7 +62,7 @@ def unit(x: Float[Array, "... E"]) -> Float[Array, "... E"]:
 
 
 def scalar(net: nn.Module, features: Features) -> Verdict:
-    """w . h, as in Hugging Face's sequence classifiers."""
+    """One linear output without a bias, as in Hugging Face's sequence classifiers."""
     return Verdict(linear(1, "score", bias=False)(features.hidden)[..., 0])
 
 
@@ -153,7 +157,10 @@ def signed_areas(
 
 
 def check_user(columns: Mapping[str, Any], users: int, column: str, **_: Any) -> None:
-    """For a head with a table of `users`: an index past its end would silently read the last."""
+    """Refuses a row whose `column` numbers none of the `users`. For `scoring(check=...)`.
+
+    For a head with a table of `users`: an index past its end would silently read the last.
+    """
     user = columns[column]
     if not (isinstance(user, float) and user.is_integer() and 0 <= user < users):
         raise InputError(f"`{column}` should number a user from 0 to {users - 1}, not {user}.")

@@ -50,6 +50,7 @@ def logprob(prediction: Prediction) -> Float[Array, "R C"]:
 
 
 def hidden_state(prediction: Prediction) -> Float[Array, "R C E"]:
+    """A readout that gives the last hidden state before each token."""
     return prediction.hidden
 
 

@@ -36,11 +36,12 @@ def points_in(text: str, image_size: Any = None, image_frame: Any = None) -> Flo
 
 
 def areas(boxes: Boxes) -> Float[np.ndarray, " N"]:
-    """0 for a box whose corners are the wrong way round."""
+    """The area of each box. 0 for one whose corners are the wrong way round."""
     return np.maximum(boxes[..., 2:] - boxes[..., :2], 0).prod(-1)
 
 
 def intersections(first: Boxes, second: Boxes) -> Float[np.ndarray, "N M"]:
+    """The area that each of the first boxes shares with each of the second."""
     low, high = (
         choose(first[:, None, side], second[None, :, side])
         for choose, side in ((np.maximum, slice(2)), (np.minimum, slice(2, 4)))
@@ -49,7 +50,7 @@ def intersections(first: Boxes, second: Boxes) -> Float[np.ndarray, "N M"]:
 
 
 def overlaps(first: Boxes, second: Boxes) -> Float[np.ndarray, "N M"]:
-    """Intersection over union."""
+    """The intersection over union of each of the first boxes with each of the second."""
     shared = intersections(first, second)
     return shared / np.maximum(areas(first)[:, None] + areas(second) - shared, 1e-12)
 
@@ -65,6 +66,7 @@ def matches(given: Boxes, true: Boxes, threshold: float = 0.5) -> list[tuple[int
 
 
 def true_boxes(boxes: Any) -> Boxes:
+    """The boxes in a column's value. It raises `InputError` unless each has an area."""
     found = read_numbers(boxes, 4, "boxes [left, top, right, bottom]")
     if not areas(found).all():
         raise InputError(f"a box should be [left, top, right, bottom] with an area: {boxes!r:.80}.")

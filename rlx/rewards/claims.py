@@ -87,7 +87,7 @@ def cooccurrence(
     scores: tuple[float, ...] = (-0.3, -0.1, 0.0, 0.1),
     extractor: Component | None = None,
 ) -> list[float]:
-    """A score for each step, by how often the words of its head and tail occur together.
+    """A score for each step, by how often a corpus mentions its two subjects together.
 
     `corpus` is a file that `passages` reads, or a function that gives passages. A count below the
     first of `bounds` gets the first of `scores`, and so on. `extractor` replaces `head_and_tail`.

@@ -74,7 +74,9 @@ def gaussian_box(
     spread: float = 0.5,
     coverage: float = 0.5,
 ) -> float:
-    """Each box is a Gaussian whose deviations are `spread` times its sides.
+    """Partial credit for a box near `box`, even if the two do not overlap.
+
+    Each box is a Gaussian whose deviations are `spread` times its sides.
 
     The share `coverage` is for their Bhattacharyya coefficient, and the rest for the true one's
     height at the given centre. So a box that misses still learns which way to go.
@@ -103,7 +105,7 @@ def matched_boxes(
     threshold: float = 0.5,
     precision: float | None = None,
 ) -> float:
-    """F1 under one-to-one matching, or that share of `precision` and the rest of recall.
+    """F1 of one-to-one matches with `boxes`, or that share of `precision` and the rest of recall.
 
     With nothing to find, only an empty list `[]` is right.
     """

@@ -40,13 +40,13 @@ def own_judgments(groups: Groups, judge: Component) -> list[list[Judgment]]:
 
 
 def own_values(groups: Groups, judge: Component) -> Table:
-    """The mean of each sample's values. NaN if it has no verdict."""
+    """The mean value that each sample gives, read as a judge's answer. NaN without a verdict."""
     found = own_judgments(groups, judge)
     return np.array([[np.mean(each.values or np.nan) for each in own] for own in found])
 
 
 def partners(groups: Groups) -> list[int]:
-    """For each group, the one that has the same `link`."""
+    """For each group, the place of the other one whose row has the same `link`."""
     links = [row.get("link") for row in groups.rows]
     if len(links) % 2 or links[::2] != links[1::2] or None in links:
         raise InputError(

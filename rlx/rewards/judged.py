@@ -101,7 +101,9 @@ def tournament(
     swap: Swap = "soft",
     rated: bool = False,
 ) -> Table:
-    """From 0 for the last of a knock-out to 1 for its champion: about (1 + lives) G matches.
+    """Each reply's standing in a knock-out among its group.
+
+    From 0 for the last of a knock-out to 1 for its champion: about (1 + lives) G matches.
 
     If `rated`, the judge is a listwise one that rates both players.
     """
@@ -132,7 +134,10 @@ def listwise(judging: Judging, judge: Component, orders: PositiveInt | None = No
 def steps(
     judging: Judging, judge: Component, apart: bool = False
 ) -> list[list[list[float] | None]]:
-    """A value for each step: from one question, or `apart`, from one with each as the `{note}`."""
+    """A judge's value for each step of a reply.
+
+    They come from one question, or `apart`, from one with each step as the `{note}`.
+    """
     solutions = [(place, judging.solutions[place[0]][place[1]]) for place in judging.places]
     cases = [
         Case(judging.rows[place[0]], {"steps": own} | note, 1 if apart else len(own), (place,))
@@ -250,7 +255,7 @@ def _preferences(
 
 
 def known_mean(table: Float[np.ndarray, "B G N"]) -> Table:
-    """Without the NaNs, and rounded, so that equal sums are equal in any order."""
+    """The last axis's mean without the NaNs, rounded so that equal sums are equal in any order."""
     with np.errstate(invalid="ignore"):
         return (np.nansum(table, -1) / (~np.isnan(table)).sum(-1)).round(12)
 

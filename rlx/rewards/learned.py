@@ -46,7 +46,7 @@ def uncertainty(
     others: tuple[ScorerName, ...] = (),
     calibration: Component | None = None,
 ) -> Float[np.ndarray, "B G"]:
-    """The variance between members, or if there is only one, that which its head states.
+    """The variance between a reward model's members, or for only one, that which its head states.
 
     Comparisons leave each member's offset free. So each is first centred: on the completions in the
     `calibration` rows, or without those, on its group.

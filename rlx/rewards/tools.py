@@ -16,6 +16,8 @@ from rlx.sandbox.worker import blame_input
 
 
 class Call(NamedTuple):
+    """A tool's name, and the arguments that it is called with."""
+
     name: str
     arguments: dict[str, Any]
 

@@ -23,10 +23,12 @@ def result(turns: list[Turn]) -> float:
 
 @stepwise
 def each_reward(turns: list[Turn]) -> list[float]:
+    """The environment's reward for each turn."""
     return [turn.reward for turn in turns]
 
 
 def calls(turns: list[Turn]) -> float:
+    """The number of tool calls in an episode."""
     return sum(turn.calls for turn in turns)
 
 

@@ -66,7 +66,7 @@ def overall_progress(
     within: StepReduction = "sum",
     across: Reduction = "mean",
 ) -> Float[np.ndarray, "B G"]:
-    """`progress`, reduced `across` a sample's steps."""
+    """The model's log-probs less the reference's, reduced `within` each step and `across` them."""
     steps = _progress(groups, model, reference, within)
     listed = ~np.isnan(steps)
     return np.where(listed.any(-1), _reduced(steps, listed, across), np.nan)

@@ -21,7 +21,9 @@ _STEP_NUMBER = re.compile(r"^\s*(?:step\s*\d+\s*[:.)]|\d+[.)]\s)\s*", re.IGNOREC
 def self_consistency(
     groups: Groups, keep: Share = 0.8, count: PositiveInt = 4
 ) -> Float[np.ndarray, "B G"]:
-    """count + 1 - the distinct answers of `count` new endings to the first `keep` of a sample.
+    """How well a sample keeps to one answer when it is cut short and continued.
+
+    count + 1 - the distinct answers of `count` new endings to the first `keep` of a sample.
 
     Its own answer is never kept, or the shortest guess would be the most consistent. All the
     endings without an answer together count as one.
