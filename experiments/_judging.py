@@ -12,9 +12,8 @@ from rlx import credit, data, recipes, use
 from rlx.config import Component
 from rlx.config.components import Part
 from rlx.data.labels import unlabelled
-from rlx.judges import Case, Judging, lessons
+from rlx.judges import Case, Form, Judging, lessons
 from rlx.judges.parsers import Labels
-from rlx.judges.questions import Form
 from rlx.rewards.batch import Groups
 from rlx.testbed import copying
 from rlx.types import Rollouts, Scores

@@ -14,7 +14,6 @@ from rlx.experiments._judging import filled, pipe
 
 from rlx import data, judges, use
 from rlx.judges import parsers
-from rlx.judges.presets import CRITERIA
 from rlx.testbed import copying
 
 LEAD = "<user>\n{summary}\n</user>\n\n"
@@ -31,7 +30,8 @@ def with_priority(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
 
 def writer(bench: Bench, model: str = "policy", **more: Any) -> ConfigDict:
     if not bench.is_tiny:
-        return judges.criteria_writer(model, template=LEAD + CRITERIA, **more)
+        usual = judges.criteria_writer(None).template
+        return judges.criteria_writer(model, template=LEAD + usual, **more)
     parser = use(parsers.Criteria, mark=bench.mark, pattern=r"(?P<text>[a-d.!])(?P<weight>\d+)?")
     return judges.criteria_writer(
         model, template="{summary}|{prompt}", parser=parser, max_tokens=20, **more

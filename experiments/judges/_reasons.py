@@ -13,10 +13,9 @@ from rlx.experiments._judges import ONE_ORDER, Bench
 from rlx.experiments._judging import updated, varied
 from scipy.optimize import linear_sum_assignment
 
-from rlx import data, use
+from rlx import data, judges, use
 from rlx.config import Component
 from rlx.judges import lessons
-from rlx.judges.presets import PAIRWISE
 from rlx.models.encoder import MINILM
 from rlx.rewards import judge_training, judged
 from rlx.rewards.batch import Groups
@@ -48,7 +47,7 @@ def critic(row: data.Row, rng: random.Random) -> str:
 def reasoner(bench: Bench, **how: float) -> ConfigDict:
     """GRPO on the verdicts of a judge that lists reasons. Its rows have the true `reasons`."""
     judge = bench.judge("pairwise")
-    judge.template = bench.either(judge.template, LISTING + PAIRWISE)
+    judge.template = bench.either(judge.template, LISTING + judges.pairwise(None).template)
     questions = bench.questions(bench.rated("train", 2048), judge, ONE_ORDER, critic=critic)
     return bench.on_pairs(
         bench.taught("reasoner", questions, 500), judge, updated(true_reasons), **how

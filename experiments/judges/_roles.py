@@ -13,9 +13,8 @@ from rlx.experiments._judging import pipe
 from rlx import data, judges, use
 from rlx.config import Component
 from rlx.data.labels import unlabelled
-from rlx.judges import Case, lessons
+from rlx.judges import Case, Form, form_of, lessons
 from rlx.judges.parsers import Labels, UnreadableError
-from rlx.judges.questions import Form, form_of
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.testbed import copying
 

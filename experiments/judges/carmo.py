@@ -18,9 +18,8 @@ from rlx.experiments._judges import Bench
 from rlx.experiments._judging import filled, pipe, varied
 from rlx.experiments.judges._checklists import writer
 
-from rlx import Sweep, data, use
+from rlx import Sweep, data, judges, use
 from rlx.judges import parsers, rubrics
-from rlx.judges.presets import CRITERIA
 from rlx.rewards import judged
 from rlx.testbed import copying
 
@@ -44,7 +43,8 @@ def get_config(base: str = "judge", specific: bool = True) -> ConfigDict:
     generic = bench.either(copying.PLACES, GENERIC)
     criteria = use(rubrics.fixed, weights=dict.fromkeys(generic, 1.0))
     if specific:
-        template = CRITERIA.replace("{format}", parsers.Criteria().instruction())
+        usual = judges.criteria_writer(None).template
+        template = usual.replace("{format}", parsers.Criteria().instruction())
         rows = bench.written(
             "teacher", bench.rated("train", 1024, wish), "checklist", template, wished
         )

@@ -24,8 +24,7 @@ from rlx import Sweep, data, losses, use
 from rlx.config import Component
 from rlx.data.chat import open_chat
 from rlx.data.labels import unlabelled
-from rlx.judges import local
-from rlx.judges.questions import form_of
+from rlx.judges import form_of, local
 from rlx.models.sources import open_model
 from rlx.rewards import judge_training, judged
 from rlx.rewards.batch import Groups, batch_reward

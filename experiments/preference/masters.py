@@ -17,7 +17,7 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from rlx import Sweep, recipes, use
-from rlx.losses.distillation import Teachers
+from rlx.config import ModelName
 from rlx.rewards import learned
 from rlx.rewards.batch import Groups, batch_reward
 
@@ -25,7 +25,7 @@ PRUNED = (0.2, 0.15, 0.1, 0.05, 0.0)
 
 
 @batch_reward(verifies=False)
-def ease(groups: Groups, teachers: Teachers) -> Float[np.ndarray, "B G"]:
+def ease(groups: Groups, teachers: tuple[ModelName, ...]) -> Float[np.ndarray, "B G"]:
     """From 1 for a group's smallest divergence to 0 for its largest. 0 if they are all equal."""
     found = learned.teacher_divergence(groups, teachers, "jensen_shannon")
     lead, spread = found.max(1, keepdims=True) - found, np.ptp(found, axis=1, keepdims=True)

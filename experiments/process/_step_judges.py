@@ -10,8 +10,8 @@ from rlx import data, use
 from rlx.config import Component
 from rlx.data.labels import unlabelled
 from rlx.data.replies import split_steps
+from rlx.judges import form_of
 from rlx.judges.parsers import UnreadableError
-from rlx.judges.questions import form_of
 
 
 def first_judge(bench: TaskBench) -> str:

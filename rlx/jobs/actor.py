@@ -28,8 +28,8 @@ from rlx.jobs.scorers.trained import TrainedScorer
 from rlx.jobs.shelf import Shelf
 from rlx.judges import Judging
 from rlx.rewards import Grader, batch
-from rlx.rewards.binding import is_batch, is_judged
 from rlx.rewards.grader import covers
+from rlx.rewards.protocol import is_batch, is_judged
 from rlx.rewards.rollouts import Graded
 from rlx.rewards.scoring import score_batch, start_grading, with_steps
 from rlx.sampling import Draft, Sampler, Writer

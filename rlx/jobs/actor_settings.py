@@ -12,7 +12,7 @@ from rlx.envs.player import EpisodeSettings
 from rlx.errors import InputError, suggest
 from rlx.jobs.base import CommonSettings
 from rlx.jobs.judges import check_judges
-from rlx.rewards.binding import is_batch, reads_steps
+from rlx.rewards.protocol import is_batch, reads_steps
 from rlx.rewards.rollouts import GradingSettings
 from rlx.sampling import SamplingSettings
 from rlx.sampling.trees import TreeSettings

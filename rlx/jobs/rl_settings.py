@@ -24,8 +24,8 @@ from rlx.jobs.online import OnlineSettings
 from rlx.jobs.queue import QueueSettings
 from rlx.losses.terms import active, check_supervised, check_term, traits
 from rlx.optimizers import adamw
-from rlx.rewards.binding import is_stepwise, level_of
 from rlx.rewards.examples import against_rewrites, by_correctness, with_outcomes
+from rlx.rewards.protocol import is_stepwise, level_of
 from rlx.types import Channel, Extra, Rollouts, Scores
 
 

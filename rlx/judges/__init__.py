@@ -17,9 +17,11 @@ from rlx.judges.presets import (
     pairwise,
     pointwise,
 )
+from rlx.judges.questions import Form, form_of
 
 __all__ = [
     "Case",
+    "Form",
     "Judging",
     "Judgment",
     "Judgments",
@@ -29,6 +31,7 @@ __all__ = [
     "by_rubric",
     "by_step",
     "criteria_writer",
+    "form_of",
     "lessons",
     "listwise",
     "pairwise",

@@ -93,7 +93,7 @@ class Form:
 
 
 def form_of(judge: Component) -> Form:
-    """Of a plain judge."""
+    """The `Form` of a plain judge: one that `ask` or a preset has made."""
     if "template" not in judge.options:
         raise InputError(f"This needs a judge with one template, which {judge.fn.__name__} is not.")
     return Form.of(judge.options)

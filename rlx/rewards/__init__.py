@@ -7,9 +7,8 @@ by name: `learned`, `process`, `judged`, `intrinsic`, `similarity`, `turns` and 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rlx.rewards import boxes, extraction
+from rlx.rewards import boxes, databases, extraction
 from rlx.rewards.adapters import trl
-from rlx.rewards.binding import Sample, checked_by, itemized, per_group, stepwise
 from rlx.rewards.choices import multiple_choice
 from rlx.rewards.claims import cooccurrence
 from rlx.rewards.corpus import passages
@@ -25,6 +24,7 @@ from rlx.rewards.grounding import (
 )
 from rlx.rewards.mathematics import math
 from rlx.rewards.programs import each_python_test, python_tests
+from rlx.rewards.protocol import Sample, checked_by, itemized, per_group, stepwise
 from rlx.rewards.queries import sql, sql_equivalent, sql_overlap, sql_schema
 from rlx.rewards.reasoning import key_steps, numbered_steps, steps_then_answer
 from rlx.rewards.shaping import finished, length_penalty, repetition_penalty, tags
@@ -83,6 +83,7 @@ __all__ = [
     "checked_by",
     "closeness",
     "cooccurrence",
+    "databases",
     "each_python_test",
     "each_state",
     "exact_match",

@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 from rlx.config import Component
 from rlx.config.components import parameters
 from rlx.errors import InputError, suggest
-from rlx.rewards.binding import Sample, checked_by, per_group, with_aliases
+from rlx.rewards.binding import with_aliases
+from rlx.rewards.protocol import Sample, checked_by, per_group
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,7 +21,7 @@ from rlx.data.turns import Turn
 from rlx.errors import InputError
 from rlx.judges.cases import Backend, Judging
 from rlx.models.reading import Prediction, Reader, hidden_state
-from rlx.rewards.binding import Sample, stepwise
+from rlx.rewards.protocol import Sample, stepwise
 from rlx.rewards.rollouts import Graded
 from rlx.sampling import Sampler
 from rlx.sampling.prefixes import Writer, drafts_of

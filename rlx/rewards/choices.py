@@ -7,8 +7,8 @@ from typing import Any
 
 from rlx.data.columns import structured
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
 from rlx.rewards.extraction import after_reasoning, boxes, stated, tagged
+from rlx.rewards.protocol import checked_by
 from rlx.rewards.text import words
 
 _LETTERS = string.ascii_uppercase

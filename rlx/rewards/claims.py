@@ -7,8 +7,8 @@ from typing import Any
 
 from rlx.config import Component
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by, stepwise
 from rlx.rewards.corpus import Index, passages, terms
+from rlx.rewards.protocol import checked_by, stepwise
 from rlx.sandbox.worker import untimed
 
 _PRONOUNS = "he she it they we i you his her its their our my your him them this that these those"

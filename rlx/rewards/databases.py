@@ -12,7 +12,10 @@ from typing import Any
 
 from rlx.errors import InputError
 
+__all__ = ["Table", "connect", "fetch", "set_deadline"]
+
 Table = list[tuple[Any, ...]]
+"""The rows that a query gives."""
 
 _READING = {
     sqlite3.SQLITE_SELECT,
@@ -26,6 +29,7 @@ _VARIANT_ROWS = 5000
 
 @contextlib.contextmanager
 def connect(database: str, variant: int | None = None) -> Iterator[sqlite3.Connection]:
+    """A connection that can only read: to the file, or to its randomised copy `variant`."""
     if not isinstance(database, str | os.PathLike) or not os.path.isfile(
         os.path.expanduser(database)
     ):
@@ -79,12 +83,16 @@ def _quoted(name: str) -> str:
 
 
 def set_deadline(connection: sqlite3.Connection, seconds: float) -> None:
+    """Interrupts whatever the connection is still running after `seconds` from now."""
     deadline = time.monotonic() + seconds
     connection.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
 
 
 def fetch(connection: sqlite3.Connection, query: str, max_rows: int) -> tuple[int, Table]:
-    """The number of columns and the rows. Floats are rounded: the order of a sum must not count."""
+    """The number of columns that a query gives, and its rows.
+
+    Floats are rounded, since the order of a sum must not count.
+    """
     rows: Table = []
     size = 0
     with contextlib.closing(connection.execute(query)) as cursor:

@@ -4,8 +4,8 @@ from fractions import Fraction
 from typing import Any
 
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
 from rlx.rewards.mathematics import canonical_answers, plain_number, reference_of
+from rlx.rewards.protocol import checked_by
 
 
 def _target(answer: Any) -> Fraction:

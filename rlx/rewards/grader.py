@@ -14,7 +14,8 @@ import numpy as np
 
 from rlx.config import Component, reference, resolve
 from rlx.errors import InputError, RunError, suggest
-from rlx.rewards.binding import Binding, Sample, call, check_step_count
+from rlx.rewards.binding import Binding, call
+from rlx.rewards.protocol import Sample, check_step_count
 from rlx.sandbox.pickling import by_value
 from rlx.sandbox.pool import Pool, default_size
 from rlx.sandbox.worker import Result, attempt

@@ -15,7 +15,6 @@ from PIL import Image, ImageDraw
 from rlx.data import images
 from rlx.data.columns import structured
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
 from rlx.rewards.boxes import (
     BOX,
     POLYGON,
@@ -29,6 +28,7 @@ from rlx.rewards.boxes import (
     true_boxes,
 )
 from rlx.rewards.extraction import answer_part
+from rlx.rewards.protocol import checked_by
 
 
 def _one_box(box: Any) -> Float[np.ndarray, " 4"]:

@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
 from rlx.rewards.extraction import (
     after_reasoning,
     final_answers,
@@ -18,6 +17,7 @@ from rlx.rewards.extraction import (
     stated,
     stated_answers,
 )
+from rlx.rewards.protocol import checked_by
 from rlx.sandbox.worker import blame_input, untimed
 
 _DECORATION = re.compile(r"\\?[$€£¥]|\\! ?|\\,|\*\*$|^\*\*|^\\[(\[]|\\[)\]]$")

@@ -12,8 +12,8 @@ from typing import Any
 
 from rlx.data.columns import structured
 from rlx.errors import InputError, RunError
-from rlx.rewards.binding import checked_by, itemized
 from rlx.rewards.extraction import code_blocks
+from rlx.rewards.protocol import checked_by, itemized
 from rlx.sandbox import guest, worker
 from rlx.sandbox.isolation import Limits, last_line, require_isolation, run_python
 

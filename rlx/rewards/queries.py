@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
 from rlx.rewards.databases import Table, connect, fetch, only_reading, set_deadline
 from rlx.rewards.extraction import code_blocks
+from rlx.rewards.protocol import checked_by
 from rlx.sandbox import worker
 
 _QUOTED = r"""'[^']*'|"[^"]*"|`[^`]*`|\[[^\]]*\]|--[^\n]*|/\*.*?\*/"""

@@ -5,7 +5,7 @@ from typing import Any
 
 from rlx.data.columns import structured
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
+from rlx.rewards.protocol import checked_by
 
 _PIECE = re.compile(r"(\d+)?\.(\d+)|\d+|[^\s$]")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")

@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 from rlx import hosts
 from rlx.judges.endpoint import EndpointSettings
 from rlx.rewards import thumbnails
-from rlx.rewards.binding import Sample
+from rlx.rewards.protocol import Sample
 from rlx.types import Channel, Level, Rollouts, Scores
 
 

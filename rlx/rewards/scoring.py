@@ -17,8 +17,8 @@ from rlx.data.replies import ReplySettings
 from rlx.data.rows import Row
 from rlx.errors import InputError, RunError
 from rlx.rewards.batch import Groups
-from rlx.rewards.binding import Sample, check_step_count, is_judged, is_stepwise, level_of
 from rlx.rewards.grader import Grader, Grades
+from rlx.rewards.protocol import Sample, check_step_count, is_judged, is_stepwise, level_of
 from rlx.rewards.rollouts import Graded, Outcome, widened
 from rlx.types import Rollouts
 

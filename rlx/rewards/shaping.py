@@ -3,7 +3,7 @@
 import re
 
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
+from rlx.rewards.protocol import checked_by
 
 # Chinese and Japanese put no spaces between words, so there each character counts as one.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\s\u3040-\u9fff]{1,32}")

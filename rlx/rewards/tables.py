@@ -12,9 +12,9 @@ from rapidfuzz.distance import Levenshtein
 
 from rlx.data.columns import as_text, structured
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
 from rlx.rewards.extraction import answer_part
 from rlx.rewards.mathematics import plain_number
+from rlx.rewards.protocol import checked_by
 
 _RULE = re.compile(r"[\s|:]*-[\s|:-]*")
 _TOO_LARGE = 4  # Times the true table's nodes. Beyond that it is wrong, and slow to compare.

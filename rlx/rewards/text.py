@@ -11,8 +11,8 @@ from typing import Any
 
 from rlx.data.columns import structured
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
 from rlx.rewards.extraction import text_answers
+from rlx.rewards.protocol import checked_by
 
 _ARTICLES = {"a", "an", "the"}
 _LETTER = r"[a-z\d\x80-\U0010ffff]"  # Not \w, which leaves out the vowel signs of Indic scripts.

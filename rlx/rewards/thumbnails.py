@@ -9,9 +9,9 @@ import numpy as np
 from rlx.data import images
 from rlx.data.images import markers
 from rlx.errors import InputError
-from rlx.rewards.binding import Sample
 from rlx.rewards.boxes import boxes_in, true_boxes
 from rlx.rewards.extraction import answer_part
+from rlx.rewards.protocol import Sample
 
 LOGGED_GROUPS = 16  # Of one batch. The others' records only have their images' markers.
 

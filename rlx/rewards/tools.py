@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from rlx.data.columns import structured
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by
 from rlx.rewards.extraction import after_reasoning, answer_part, code_blocks
+from rlx.rewards.protocol import checked_by
 from rlx.sandbox.worker import blame_input
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from rlx.data.columns import as_text, structured
 from rlx.errors import InputError
-from rlx.rewards.binding import checked_by, itemized
 from rlx.rewards.extraction import after_reasoning, tagged
+from rlx.rewards.protocol import checked_by, itemized
 
 
 def _true_states(states: Any) -> list[str]:

@@ -11,7 +11,7 @@ from rlx.data.turns import Turn
 from rlx.errors import InputError
 from rlx.judges import Case
 from rlx.rewards.batch import Groups, batch_reward
-from rlx.rewards.binding import stepwise
+from rlx.rewards.protocol import stepwise
 
 __all__ = ["calls", "each_reward", "information_gain", "judged_turns", "result", "sound_calls"]
 

@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 
 from rlx.config import Component
-from rlx.rewards.binding import Sample
 from rlx.rewards.choices import chosen_letters, multiple_choice
 from rlx.rewards.extraction import text_answers
 from rlx.rewards.mathematics import canonical_answers, math
+from rlx.rewards.protocol import Sample
 from rlx.rewards.text import exact_match, f1, words
 
 

@@ -15,7 +15,7 @@ from rlx.config import Share
 from rlx.data.replies import split_steps
 from rlx.data.rows import Part, Row
 from rlx.data.solutions import OUTCOME, unlabelled
-from rlx.rewards.binding import stepwise
+from rlx.rewards.protocol import stepwise
 from rlx.testbed.problems import Length, below, problems, spell
 
 BASE = 10

@@ -13,7 +13,7 @@ from rlx import InputError, credit, recipes, rewards
 from rlx.config import Component, Weighted, parse
 from rlx.data.replies import ReplySettings, split_steps
 from rlx.rewards import Grader, Sample
-from rlx.rewards.binding import is_batch
+from rlx.rewards.protocol import is_batch
 from rlx.testbed import findings
 from rlx.types import Channel, Rollouts
 

@@ -26,7 +26,7 @@ from rlx.jobs.actor import Actor
 from rlx.jobs.actor_settings import ActorSettings
 from rlx.jobs.base import Purpose, key_for
 from rlx.models.sources import Trained, at_step, open_model
-from rlx.rewards.binding import is_batch
+from rlx.rewards.protocol import is_batch
 from rlx.rewards.rollouts import Graded, Outcome
 from rlx.rewards.votes import vote
 from rlx.run import runtime

@@ -18,7 +18,7 @@ from rlx.jobs.actor import Actor
 from rlx.jobs.actor_settings import ActorSettings
 from rlx.jobs.scorers.trained import TrainedScorer
 from rlx.models import heads
-from rlx.rewards.binding import is_stepwise
+from rlx.rewards.protocol import is_stepwise
 from rlx.run.rating.rater import (
     Groups,
     Rated,

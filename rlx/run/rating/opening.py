@@ -15,7 +15,7 @@ from rlx.jobs.judges import OWN
 from rlx.jobs.scorers.settings import is_scorer
 from rlx.jobs.scorers.trained import TrainedScorer
 from rlx.models.sources import as_run, start_of
-from rlx.rewards.binding import is_batch, is_judged
+from rlx.rewards.protocol import is_batch, is_judged
 from rlx.run.rating.judge_names import trained_judge
 from rlx.run.rating.models import Learned, Recipe
 from rlx.run.rating.names import is_model, reward_config

@@ -18,8 +18,8 @@ from rlx.jobs.actor_settings import ActorSettings
 from rlx.jobs.judges import JudgeModels, row_checks
 from rlx.judges import Judging
 from rlx.rewards import Grader, judged
-from rlx.rewards.binding import is_batch, is_judged, is_stepwise, reads_steps
 from rlx.rewards.grader import covers
+from rlx.rewards.protocol import is_batch, is_judged, is_stepwise, reads_steps
 from rlx.rewards.rollouts import mean
 from rlx.run.rating.framing import framing
 from rlx.run.rating.rater import (

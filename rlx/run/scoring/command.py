@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from rlx.config import Weighted, parse
 from rlx.data.rows import Row, locate
 from rlx.errors import InputError
-from rlx.rewards.binding import is_judged
+from rlx.rewards.protocol import is_judged
 from rlx.run.rating.names import Reward, is_model, name_of, reward_config
 from rlx.run.rating.rows import Source, open_rows, reshaping
 from rlx.run.scoring.rules import ByRules

@@ -14,8 +14,8 @@ from rlx.data.prompts import content_of
 from rlx.data.replies import ReplySettings
 from rlx.data.rows import Row
 from rlx.errors import InputError
-from rlx.rewards.binding import Sample, reads_steps
 from rlx.rewards.grader import Grader, Grades
+from rlx.rewards.protocol import Sample, reads_steps
 from rlx.run.rating.framing import framing
 
 
