@@ -2,7 +2,7 @@
 
     python benchmarks/verifiers.py DATA [SUITE ...] [throughput]
 
-DATA is the folder of public data sets that docs/development.md lists. Each disagreement is printed
+DATA is the folder of public data sets that docs/architecture.md lists. Each disagreement is printed
 to standard error.
 """
 

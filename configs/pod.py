@@ -7,7 +7,7 @@
     rlx plan pod:vl-7b --topology v5e:8x8       # As if each prompt were one image.
 
 256 prompts x 8 samples of 1,024 + 2,048 tokens, with a reference. These have never run on a
-pod, and their learning rate is not tuned. docs/scaling.md has the compiler's memory figures.
+pod, and their learning rate is not tuned. docs/performance.md has the memory figures.
 """
 
 from ml_collections import ConfigDict

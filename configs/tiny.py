@@ -3,7 +3,7 @@
     rlx train tiny --workdir runs/tiny
     rlx train tiny:sorting --workdir runs/sorting
 
-The task is `sums`, `guessable` or `sorting`. docs/testbed.md describes them.
+The task is `sums`, `guessable` or `sorting`. docs/sweeps.md describes them.
 """
 
 import functools

@@ -46,7 +46,7 @@ def forget_programs_in_time():
 
 @pytest.fixture(scope="session")
 def public_data():
-    """The folder of public data sets (docs/development.md lists them)."""
+    """The folder of public data sets (docs/architecture.md lists them)."""
     folder = os.environ.get("RLX_TEST_DATA", "")
     if not folder or not Path(folder).is_dir():
         pytest.skip("RLX_TEST_DATA does not name a folder with the public data sets")

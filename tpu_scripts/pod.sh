@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs rlx on a Cloud TPU pod. docs/launching.md is the manual.
+# Runs rlx on a Cloud TPU pod. docs/tpu-and-gpu.md is the manual.
 #
 # Usage: pod.sh COMMAND [OPTIONS] [RLX ARGUMENTS]
 #

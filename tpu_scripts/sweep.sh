@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs one sweep on several Cloud TPU pods, each a worker. docs/launching.md is the manual.
+# Runs one sweep on several Cloud TPU pods, each a worker. docs/tpu-and-gpu.md is the manual.
 #
 # Usage: RLX_WORKERS=N sweep.sh run [OPTIONS] sweep CONFIG --workdir gs://BUCKET/PATH
 #        RLX_WORKERS=N sweep.sh COMMAND [OPTIONS]

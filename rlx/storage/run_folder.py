@@ -1,4 +1,4 @@
-"""The folder that holds one run. docs/run-folder.md describes its files."""
+"""The folder that holds one run. docs/reference.md describes its files."""
 
 import codecs
 import contextlib

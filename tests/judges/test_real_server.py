@@ -1,4 +1,4 @@
-"""Opt-in: a judge behind a real server. docs/development.md says how to start one."""
+"""Opt-in: a judge behind a real server. docs/architecture.md says how to start one."""
 
 import os
 
