@@ -45,6 +45,9 @@ def truncated_importance(
     """Weights for the gap between sampler and trainer, and what to log of them.
 
     A weight is the trainer's probability over the sampler's. Above `cap` it is `cap`, or 0.
+
+    Under the `level` sequence_product, small gaps add up over a long sample: watch the capped
+    share.
     """
     gap = old_logprobs(tokens, batch) - batch.rollouts.logprobs
     ratio = jnp.exp(bounded(_pool(gap, batch, level)))

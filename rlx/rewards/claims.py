@@ -92,6 +92,14 @@ def cooccurrence(
     `corpus` is a file that `passages` reads, or a function that gives passages. A count below the
     first of `bounds` gets the first of `scores`, and so on. `extractor` replaces `head_and_tail`.
     A step in which it finds nothing, or under two content words, gets 0.
+
+    The count is how often the rarest of those words has each of the others within `window` words,
+    in one passage. The default `bounds` suit a corpus the size of Wikipedia. In a small one most
+    true sentences score below 0, which pays for claiming nothing, so lower them. Words that occur
+    together prove no claim, and a negated sentence scores the same.
+
+    Each grading worker builds its own index on first use, which may take up to 5 minutes. A resumed
+    run does not notice an edited corpus.
     """
 
     def score(step: str) -> float:

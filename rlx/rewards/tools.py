@@ -61,6 +61,9 @@ def tool_calls(completion: str, calls: Any, *, partial: bool = False) -> float:
     """1 if the reply makes exactly the `calls`, in any order; with `partial`, their F1 overlap.
 
     An empty list of calls asks for a reply that makes none.
+
+    The reply may use <tool_call> tags, JSON, or `[f(x=1), g()]`. Values are compared as JSON: 5
+    equals 5.0 but not "5", and text must match exactly.
     """
     expected = _expected(calls)
     with blame_input():
