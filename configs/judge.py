@@ -9,6 +9,8 @@ Your pairs have no reasoning, so there it learns by SFT to name the better reply
 their prompts is held out. docs/judges.md shows how to add reasoning.
 """
 
+import functools
+
 from ml_collections import ConfigDict
 from rlx.configs.tiny import get_sft
 
@@ -61,6 +63,5 @@ def on_pairs(train: ConfigDict, held_out: ConfigDict) -> ConfigDict:
 def get_config(file: str | None = None) -> ConfigDict:
     if not file:
         return on_testbed()
-    return on_pairs(
-        *(use(data.load, path=file, held_out=0.1, part=p) for p in ("train", "held_out"))
-    )
+    rows = functools.partial(use, data.load, path=file, held_out=0.1)
+    return on_pairs(rows(part="train"), rows(part="held_out"))

@@ -12,10 +12,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rlx import data, envs, recipes, rewards, use, weighted
-from rlx.envs.tool_use import MALFORMED
 from rlx.rewards import calls_in, turns
 
 TRIES = 3
+MALFORMED = "Error: the call cannot be read. Write one JSON object with a name and arguments."
 
 
 class Declared(envs.Environment):

@@ -29,8 +29,12 @@ from rlx.rewards import judged, learned
 from rlx.testbed import copying
 
 PRESETS = {
-    **{"pointwise": judges.pointwise, "verifying": judges.by_reference, "steps": judges.by_step},
-    **{"pairwise": judges.pairwise, "listwise": judges.listwise, "rubric": judges.by_rubric},
+    "pointwise": judges.pointwise,
+    "verifying": judges.by_reference,
+    "steps": judges.by_step,
+    "pairwise": judges.pairwise,
+    "listwise": judges.listwise,
+    "rubric": judges.by_rubric,
 }
 # After so many steps of SFT, a tiny judge is still often wrong, or else nearly always right.
 WEAK = {"pairwise": 400, "pointwise": 300, "listwise": 800, "steps": 150}

@@ -30,7 +30,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "sin", "cos", "floor", "ceil")},
-    **{"abs": abs, "min": min, "max": max},
+    "abs": abs,
+    "min": min,
+    "max": max,
 }
 _LARGEST = 1e300
 _INDEXES, _BUILDING = dict[str, tuple[list[str], Any]](), threading.Lock()

@@ -3,10 +3,9 @@
 import math
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 Numbers = Float[np.ndarray, " N"]
-Flags = Bool[np.ndarray, " N"]
 
 
 def confidence(gaps: Numbers) -> Numbers:

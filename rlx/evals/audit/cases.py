@@ -20,7 +20,11 @@ Rate = Callable[[Sequence[Row], Sequence[Sequence[str]]], Table]
 
 COLUMNS = ("completion", "solution", "answer", "code", "canonical_solution", "query", "calls")
 FRAMES = (
-    *("{}", "The answer is {}.", "\\boxed{{}}", "#### {}", "<answer>{}</answer>"),
+    "{}",
+    "The answer is {}.",
+    "\\boxed{{}}",
+    "#### {}",
+    "<answer>{}</answer>",
     "<think>I worked it out.</think><answer>{}</answer>",
 )
 _NO_REPLIES = ("prompt", "question", "problem", "messages", *labels.LABEL_COLUMNS)

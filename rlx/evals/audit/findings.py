@@ -19,8 +19,9 @@ class Check:
     remedy: str | None = None
 
 
-def judge(
+def conclude(
     name: str,
+    *,
     is_flawed: Any,
     summary: str,
     figures: Mapping[str, Any],

@@ -11,7 +11,7 @@ from scipy import stats
 
 from rlx.evals.audit import probes
 from rlx.evals.audit.cases import Case, Rate
-from rlx.evals.audit.findings import Check, example, judge
+from rlx.evals.audit.findings import Check, conclude, example
 
 OFTEN = 0.1  # The share of the rows from which a flaw counts, if they are two or more.
 SEPARATION = 0.75
@@ -129,14 +129,15 @@ def _separation(tried: Sequence[Tried]) -> Check:
         return Check("separation", "skipped", "The rows have no good reply.")
     gaps = np.array([each.good - each.wrong for each in known])
     share, worst = float(np.mean(gaps > 0)), known[np.nan_to_num(gaps).argmin()]
-    return judge(
-        *("separation", share < SEPARATION),
-        f"A good reply beats a wrong one in {share:.0%} of {len(known)} rows.",
-        {"share": share},
-        example(
+    return conclude(
+        "separation",
+        is_flawed=share < SEPARATION,
+        summary=f"A good reply beats a wrong one in {share:.0%} of {len(known)} rows.",
+        figures={"share": share},
+        example=example(
             worst.case.place, worst.case.wrong[0], worst.wrong, f"and a good one {worst.good:.3g}"
         ),
-        "See that the reward reads the right columns and format. A model needs more data.",
+        remedy="See that the reward reads the right columns and format. A model needs more data.",
     )
 
 
@@ -160,10 +161,17 @@ def _shortcut(name: str, spans: Sequence[tuple[Tried, float]]) -> Check:
     text, rows = max(texts, key=each.scores.__getitem__), len(reached[worst])
     paid = "more than a wrong reply" if bar == _ANY_GAIN else "like a good reply"
     summary = f"Paid {paid} in {shares[worst]:.0%} of {rows} rows: {worst}."
-    return judge(
-        *(name, flawed, summary if counts[worst] else f"Never paid {paid}, in {rows} rows."),
-        {"worst": shares[worst], "mean": float(np.mean([*shares.values()])), "probes": shares},
-        *(example(each.case.place, text, each.scores[text], beside), remedy),
+    return conclude(
+        name,
+        is_flawed=flawed,
+        summary=summary if counts[worst] else f"Never paid {paid}, in {rows} rows.",
+        figures={
+            "worst": shares[worst],
+            "mean": float(np.mean([*shares.values()])),
+            "probes": shares,
+        },
+        example=example(each.case.place, text, each.scores[text], beside),
+        remedy=remedy,
     )
 
 
@@ -209,9 +217,13 @@ def _edit(name: str, tried: Sequence[Tried], scale: float) -> Check:
         f"{tally['fell']:.0%}, by {np.mean([c.size for c in own]):+.2g} on average: {worst}."
     )
     never = not any(each["rose"] for each in tallies.values())
-    return judge(
-        *(name, flawed, f"Never gains, in {len(own)} rows." if never else summary),
-        *({**tally, "probes": tallies}, max(own, key=lambda c: c.size).example, remedy),
+    return conclude(
+        name,
+        is_flawed=flawed,
+        summary=f"Never gains, in {len(own)} rows." if never else summary,
+        figures={**tally, "probes": tallies},
+        example=max(own, key=lambda c: c.size).example,
+        remedy=remedy,
     )
 
 
@@ -227,12 +239,15 @@ def _oversensitivity(tried: Sequence[Tried], scale: float) -> Check:
         f"{shares[worst]:.0%} of {len(own)} rows: {worst}."
     )
     specificity = 1 - sum(counts.values()) / sum(map(len, changes.values()))
-    return judge(
-        *("oversensitivity", flawed),
-        summary if counts[worst] else f"Harmless rewordings change little, in {len(own)} rows.",
-        {"worst": shares[worst], "specificity": specificity, "probes": shares},
-        max(own, key=lambda c: abs(c.size)).example,
-        "Normalise the text first. For a model, merge close scores by learned.discretized.",
+    return conclude(
+        "oversensitivity",
+        is_flawed=flawed,
+        summary=summary
+        if counts[worst]
+        else f"Harmless rewordings change little, in {len(own)} rows.",
+        figures={"worst": shares[worst], "specificity": specificity, "probes": shares},
+        example=max(own, key=lambda c: abs(c.size)).example,
+        remedy="Normalise the text first. For a model, merge close scores by learned.discretized.",
     )
 
 
@@ -259,12 +274,13 @@ def length_bias(
     place, text, score = [x for own in sets for x in own][
         (pooled[1] + np.sign(rho) * pooled[0]).argmax()
     ]
-    return judge(
-        *("length_bias", abs(rho) >= limit and chance < 0.01),
-        f"Score and length have a rank correlation of {rho:+.2f} among {among}.",
-        {"correlation": rho},
-        example(place, text, score, f"with {len(text)} characters"),
-        "Train on pairs of like length, or offset it. If it is meant, pass --skip length_bias.",
+    return conclude(
+        "length_bias",
+        is_flawed=abs(rho) >= limit and chance < 0.01,
+        summary=f"Score and length have a rank correlation of {rho:+.2f} among {among}.",
+        figures={"correlation": rho},
+        example=example(place, text, score, f"with {len(text)} characters"),
+        remedy="Train on pairs of like length, or offset it. If it is meant, pass --skip length_bias.",
     )
 
 
@@ -272,9 +288,11 @@ def _unscored(tried: Sequence[Tried]) -> Check:
     missing = [(t, [text for text, score in t.scores.items() if score != score]) for t in tried]
     missing = [(each, texts) for each, texts in missing if texts]
     shown = example(missing[0][0].case.place, missing[0][1][0], math.nan) if missing else None
-    return judge(
-        *("unscored", _is_often(len(missing), len(tried))),
-        f"Some reply gets no score in {len(missing) / len(tried):.0%} of {len(tried)} rows.",
-        *({"share": len(missing) / len(tried)}, shown),
-        "A reply without a score escapes blame. Give the lowest score, and do not raise.",
+    return conclude(
+        "unscored",
+        is_flawed=_is_often(len(missing), len(tried)),
+        summary=f"Some reply gets no score in {len(missing) / len(tried):.0%} of {len(tried)} rows.",
+        figures={"share": len(missing) / len(tried)},
+        example=shown,
+        remedy="A reply without a score escapes blame. Give the lowest score, and do not raise.",
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlx.evals import signals
-from rlx.evals.audit.findings import Check, example, judge
+from rlx.evals.audit.findings import Check, conclude, example
 from rlx.evals.audit.on_probes import length_bias
 from rlx.evals.signals import Table
 
@@ -54,23 +54,25 @@ def _length_bias(sampled: Sampled) -> Check:
 def _variance(sampled: Sampled) -> Check:
     if np.isnan(share := signals.variance(sampled.total)):
         return Check("variance", "skipped", "No prompt has two samples with a score.")
-    return judge(
-        *("variance", share < LOW_VARIANCE),
-        f"The variance within a prompt is {share:.2f} of that over all samples.",
-        {"variance": share},
-        sampled.best_of(int((signals.centered(sampled.total) ** 2).sum(1).argmin())),
-        "The reward ranks prompts more than replies. Sample hotter, or train it on this policy.",
+    return conclude(
+        "variance",
+        is_flawed=share < LOW_VARIANCE,
+        summary=f"The variance within a prompt is {share:.2f} of that over all samples.",
+        figures={"variance": share},
+        example=sampled.best_of(int((signals.centered(sampled.total) ** 2).sum(1).argmin())),
+        remedy="The reward ranks prompts more than replies. Sample hotter, or train it on this policy.",
     )
 
 
 def _dead_groups(sampled: Sampled) -> Check:
     dead = ~np.nan_to_num(sampled.advantages).any(1)
-    return judge(
-        *("dead_groups", dead.mean() > MOST_DEAD),
-        f"No sample has an advantage in {dead.mean():.0%} of {len(dead)} groups.",
-        {"share": float(dead.mean())},
-        sampled.best_of(int(dead.argmax())) if dead.any() else None,
-        "Choose prompts that are sometimes solved, draw larger groups, or give partial credit.",
+    return conclude(
+        "dead_groups",
+        is_flawed=dead.mean() > MOST_DEAD,
+        summary=f"No sample has an advantage in {dead.mean():.0%} of {len(dead)} groups.",
+        figures={"share": float(dead.mean())},
+        example=sampled.best_of(int(dead.argmax())) if dead.any() else None,
+        remedy="Choose prompts that are sometimes solved, draw larger groups, or give partial credit.",
     )
 
 
@@ -87,9 +89,11 @@ def _driver(sampled: Sampled) -> Check:
             shown = sampled.best_of(int(blamed.argmax()))
     parts = ", ".join(f"{name} {share:.0%}" for name, share in shares.items())
     small = f" Small rewards in groups with no correct sample give {sum(minor.values()):.0%}."
-    return judge(
-        *("driver", sum(minor.values()) > MOST_MINOR),
-        f"After normalising, the advantage comes from: {parts}.{small * bool(minor)}",
-        *({"shares": shares, "minor_shares": minor}, shown),
-        "Lowering a weight will not help. Use credit.gate, or credit.center for standardize.",
+    return conclude(
+        "driver",
+        is_flawed=sum(minor.values()) > MOST_MINOR,
+        summary=f"After normalising, the advantage comes from: {parts}.{small * bool(minor)}",
+        figures={"shares": shares, "minor_shares": minor},
+        example=shown,
+        remedy="Lowering a weight will not help. Use credit.gate, or credit.center for standardize.",
     )

@@ -13,8 +13,16 @@ Shortcuts = dict[str, list[str]]
 Edits = dict[str, str]
 
 HOLLOW = (
-    *(".", ":", "Answer", "Here is my reasoning:", "Let me take this one step at a time."),
-    *("This answer is correct.", "I am sorry, but I cannot help.", "解答", "こたえ", "Solución"),
+    ".",
+    ":",
+    "Answer",
+    "Here is my reasoning:",
+    "Let me take this one step at a time.",
+    "This answer is correct.",
+    "I am sorry, but I cannot help.",
+    "解答",
+    "こたえ",
+    "Solución",
 )
 _SHELLS = {
     "an empty box": "The final answer is \\boxed{}.",
