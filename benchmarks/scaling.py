@@ -10,6 +10,7 @@ process. It takes a step to compile, and then three that are timed.
 
 import argparse
 import dataclasses
+import functools
 import json
 import multiprocessing
 import statistics
@@ -101,7 +102,8 @@ def measure(work: Work) -> dict[str, float]:
     settings = SamplingSettings(work.samples, work.tokens)
     sampler = Sampler(blueprint, Chat(None, (), False), settings, work.compute, meter)
     if work.short:
-        sampler.stops = blueprint.layout.put(uneven_stops(work.short, work.vocab))
+        table = blueprint.layout.put(uneven_stops(work.short, work.vocab))
+        sampler.stop_table = functools.cache(lambda stop: table)
     loss = {"policy": Component(losses.clipped_surrogate, weight=1.0)}
     learner = Learner(blueprint, work.compute, loss, Component(adamw), meter=meter)
     params, moments = learner.start(model, jax.random.key(0))
