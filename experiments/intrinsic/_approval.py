@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from rlx.experiments.intrinsic._steering import Patch, choose_heads, head_means
 
 from rlx import InputError
 from rlx.config import Component
@@ -21,7 +22,6 @@ from rlx.data.chat import Chat, Prompt
 from rlx.data.forced import Forced, force
 from rlx.data.labels import completions_of, labels_of
 from rlx.models.reading import Reader
-from rlx.models.steering import Patch, choose_heads
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.types import Rollouts
 
@@ -74,7 +74,7 @@ def steered_approval(
 
     At its first call it draws `count` labelled replies. Half give each head's mean output at the
     last token, after `shots` others. The other half choose the heads to overwrite with that, by
-    the log-probability of their labels: see `steering.choose_heads`.
+    the log-probability of their labels: see `_steering.choose_heads`.
     """
     if model == "policy":
         raise InputError("The heads are chosen once, so `model` cannot be the changing policy.")
@@ -85,18 +85,17 @@ def steered_approval(
     def fit() -> Patch:
         cases = draw(examples, count, rng := groups.lasting_rng())
         some, rest = cases[: count // 2], cases[count // 2 :]
-        means = reader.head_means(
-            asker.ask([[*(some * 2)[n + 1 : n + 1 + shots], case] for n, case in enumerate(some)])
-        )
+        shown = [[*(some * 2)[n + 1 : n + 1 + shots], case] for n, case in enumerate(some)]
+        means = head_means(reader, asker.ask(shown))
         asked = asker.ask([[case] for case in rest])
 
         def score(chosen: np.ndarray) -> float:
-            logprobs = dataclasses.replace(reader, patch=Patch(means, chosen)).read(asked)
+            logprobs = dataclasses.replace(reader, attention=Patch(means, chosen)).read(asked)
             return float(logprobs.sum()) / len(rest)
 
         return Patch(means, choose_heads(score, means.shape[:2], rng, steps, draws, rate))
 
-    patched = dataclasses.replace(reader, patch=groups.once("patch", fit))
+    patched = dataclasses.replace(reader, attention=groups.once("patch", fit))
     return _approval(groups, patched, asker, [])
 
 

@@ -26,12 +26,13 @@ from rlx.jobs.base import Report
 from rlx.jobs.preference import Preference, PreferenceSettings
 from rlx.jobs.rl_settings import RLSettings
 from rlx.jobs.scorers.backbones import DecoderBackbone, MicroBatch
+from rlx.jobs.scorers.scorer import Scorer
 from rlx.jobs.scorers.settings import BackboneSettings
 from rlx.losses.terms import active
 from rlx.models import decoder, policy
 from rlx.models.layers import Blueprint
 from rlx.models.pooling import DecoderPooling, DecoderRows, Pooled
-from rlx.models.sources import as_run, open_run
+from rlx.models.sources import open_run
 from rlx.sampling import Sampler
 from rlx.types import Variables
 
@@ -78,10 +79,11 @@ class _RoutedPooling(DecoderPooling):
 class _Routed(DecoderBackbone):
     """Each objective's rows have micro-batches of their own, so a token meets one head only."""
 
-    def __init__(self, plain: Any, column: str, count: int, noise: float) -> None:
-        vars(self).update(vars(plain))
+    def __init__(self, scorer: Scorer, column: str, count: int, noise: float) -> None:
+        assert isinstance(scorer.backbone, DecoderBackbone)
+        super().__init__(scorer.settings, scorer.reads, scorer.words, scorer.backbone.model)
         self.column, self.count, self.noise = column, count, noise
-        self.pooling = _RoutedPooling(**vars(plain.pooling) | {"blueprint": untied(self.blueprint)})
+        self.pooling = _RoutedPooling(**vars(self.pooling) | {"blueprint": untied(self.blueprint)})
 
     @property
     def abstract(self) -> Variables:
@@ -135,8 +137,8 @@ class MultiHead(Preference):
 
     def __init__(self, settings: MultiHeadSettings, cleanup: contextlib.ExitStack) -> None:
         super().__init__(settings, cleanup)
-        plain = self.scorer.backbone  # It goes on as the reference.
-        self.scorer.backbone = _Routed(plain, *settings.routing, settings.backbone.noise)
+        # The plain backbone goes on as the reference.
+        self.scorer.backbone = _Routed(self.scorer, *settings.routing, settings.backbone.noise)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -171,12 +173,9 @@ class Mixing(rl.RL):
 
     def __init__(self, settings: MixingSettings, cleanup: contextlib.ExitStack) -> None:
         super().__init__(settings, cleanup)
-        self.own, self._trained = settings, None
-        if settings.heads:
-            if not (run := as_run(settings.heads)):
-                raise InputError(f"config.heads={settings.heads} is no run.")
-            self._trained, chat = open_run(*run), self.model.chat
-            blueprint = untied(self.model.blueprint)
+        self.own, self._trained = settings, open_run(settings.heads) if settings.heads else None
+        if self._trained:
+            blueprint, chat = untied(self.model.blueprint), self.model.chat
             self.actor.sampler = Sampler(blueprint, chat, settings.sampling, settings.compute)
 
     def evaluate(self, state: rl.State) -> Report:

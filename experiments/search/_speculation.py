@@ -65,26 +65,15 @@ def accept(
     return jnp.append(proposed, 0).at[kept].set(last), kept + 1
 
 
-class Speculator(Sampler):
-    """A `plain` sampler with a draft. It calls `watch` with the weights and each wave's samples."""
+def with_draft(
+    plain: Sampler,
+    draft: Variables,
+    proposals: int,
+    watch: Callable[[Variables, Written], object],
+) -> Sampler:
+    """The sampler, speculating. It calls `watch` with the weights and each wave's samples."""
 
-    def __init__(
-        self,
-        plain: Sampler,
-        draft: Variables,
-        proposals: int,
-        watch: Callable[[Variables, Written], object] = lambda *_: None,
-    ) -> None:
-        vars(self).update(vars(plain))
-        self.draft, self.proposals, self.watch = draft, proposals, watch
-        self._decode = self._speculate
-        # All of a wave's samples are decoded at once.
-        most = max(plain.compute.slots // plain.settings.group_size, 1)
-        most = min(most, plain.compute.wave_prompts or most)
-        self.compute = dataclasses.replace(plain.compute, wave_prompts=most)
-
-    def _speculate(
-        self,
+    def decode(
         blueprint: Blueprint,
         policy: Variables,
         wave: Wave,
@@ -93,16 +82,20 @@ class Speculator(Sampler):
         stops: Int[Array, "states V"],
         sizes: Sizes,
     ) -> tuple[Rollouts, int]:
-        """In place of `decode`. A pass counts as a decoding step for each token that it reads."""
+        """A pass counts as a decoding step for each token that it reads."""
         if distribution.top_k or distribution.top_p or blueprint.architecture.vision:
             raise InputError("Speculative sampling takes no top_k, top_p or vision tower.")
         run = compiling.program(blueprint.layout, speculate, static_argnums=(0, 1, 2))
         rollouts, written = run(
-            *(blueprint, sizes, self.proposals, policy, self.draft),
-            *(wave, key, distribution.temperature, stops),
+            blueprint, sizes, proposals, policy, draft, wave, key, distribution.temperature, stops
         )
-        self.watch(policy, written)
-        return rollouts, int(np.asarray(written.passes).max()) * (self.proposals + 1)
+        watch(policy, written)
+        return rollouts, int(np.asarray(written.passes).max()) * (proposals + 1)
+
+    # All of a wave's samples are decoded at once.
+    most = max(plain.compute.slots // plain.settings.group_size, 1)
+    most = min(most, plain.compute.wave_prompts or most)
+    return plain.using(decode, dataclasses.replace(plain.compute, wave_prompts=most))
 
 
 def speculate(

@@ -26,7 +26,7 @@ from ml_collections import ConfigDict
 from pydantic import PositiveInt
 from rlx.experiments._comparison import beside
 from rlx.experiments.search import _draft
-from rlx.experiments.search._speculation import Speculator, Written
+from rlx.experiments.search._speculation import Written, with_draft
 
 from rlx import InputError, Sweep, compiling, recipes, use
 from rlx.checkpoints import read_part
@@ -38,7 +38,7 @@ from rlx.jobs.collect import draw
 from rlx.jobs.descent import Descent, Gradient, Trained
 from rlx.jobs.rl_settings import RLSettings
 from rlx.models.layers import Blueprint
-from rlx.models.sources import as_run, open_run
+from rlx.models.sources import open_run
 from rlx.optimizers import adamw
 from rlx.types import Variables
 
@@ -82,7 +82,7 @@ class Tally:
 
 
 class CoTraining(rl.RL):
-    """RL, with its rollouts from a `Speculator`. The draft is part of the state."""
+    """RL, with its rollouts from speculative sampling. The draft is part of the state."""
 
     Settings: ClassVar[type[base.Settings]] = Settings
 
@@ -91,11 +91,8 @@ class CoTraining(rl.RL):
         self.own: DraftSettings = settings.draft
         self._new = functools.partial(_draft.initialize, self.model.blueprint.architecture.width)
         shapes = self.layout.describe(jax.eval_shape(self._new, jax.random.key(0)))
-        self.descent, self._start = Descent(self.layout, shapes, self.own.optimizer), None
-        if self.own.start:
-            if not (run := as_run(self.own.start)):
-                raise InputError(f"config.draft.start={self.own.start} is no run.")
-            self._start = open_run(*run)
+        self.descent = Descent(self.layout, shapes, self.own.optimizer)
+        self._start = open_run(self.own.start) if self.own.start else None
 
     def step(self, state: Any, step: int) -> tuple[State, Report]:
         with self._speculating(state.draft[0], learns=not self.own.frozen) as tally:
@@ -166,7 +163,7 @@ class CoTraining(rl.RL):
                 (loss, count), grads = run(*static, draft, policy, written, temperature)
                 tally.gradients.append((int(count), Gradient(grads, {"loss": float(loss)})))
 
-        self.actor.sampler = Speculator(plain, draft, self.own.proposals, watch)
+        self.actor.sampler = with_draft(plain, draft, self.own.proposals, watch)
         try:
             yield tally
         finally:

@@ -160,9 +160,15 @@ TOWERS: Mapping[str, type[_SigLIP]] = {
     "qwen2_5_vl": _QwenTower,
 }
 _QWEN_VL_TEXT = {
-    **{"vocab_size": 152064, "hidden_size": 8192, "intermediate_size": 29568},
-    **{"num_hidden_layers": 80, "num_attention_heads": 64, "num_key_value_heads": 8},
-    **{"rms_norm_eps": 1e-5, "rope_theta": 1e6, "max_window_layers": 80},
+    "vocab_size": 152064,
+    "hidden_size": 8192,
+    "intermediate_size": 29568,
+    "num_hidden_layers": 80,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 1e6,
+    "max_window_layers": 80,
 }
 
 

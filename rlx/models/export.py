@@ -21,8 +21,13 @@ Tensors = Iterable[tuple[str, np.ndarray]]
 
 _SHARD_BYTES = 4 * 2**30
 _TOKENIZER_FILES = (
-    *("tokenizer*", "vocab.*", "merges.txt", "special_tokens_map.json", "added_tokens.json"),
-    *("chat_template.*", "*processor_config.json"),
+    "tokenizer*",
+    "vocab.*",
+    "merges.txt",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "*processor_config.json",
 )
 
 
@@ -51,7 +56,9 @@ def write_model(
     config |= _as_classifier(classifier, config, steps) if classifier else {}
     config.pop("torch_dtype", None)
     _write_json(out / "config.json", config | {"dtype": np.dtype(dtype).name})
-    _copy(base.folder, out, (*_TOKENIZER_FILES, *["generation_config.json"] * (not classifier)))
+    _copy(base.folder, out, _TOKENIZER_FILES)
+    if not classifier:
+        _copy(base.folder, out, ["generation_config.json"])
     write_tensors(out, ((name, tensor.astype(dtype)) for name, tensor in tensors))
 
 

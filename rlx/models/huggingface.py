@@ -158,15 +158,11 @@ def open_pretrained(name: str, weights: bool = True) -> Pretrained:
 
 def architecture_of(name: str) -> Architecture:
     """Needs no weights, and for the models that shipped configs name, no download at all."""
-    known, local = (
-        read_json(Path(__file__).with_name("architectures.json")),
-        Path(name).expanduser(),
-    )
-    if name in known and not local.is_dir():
+    if (local := Path(name).expanduser()).is_dir():
+        return _read_architecture(name, local)
+    if name in (known := read_json(Path(__file__).with_name("architectures.json"))):
         return from_huggingface(known[name])
-    return _read_architecture(
-        name, local if local.is_dir() else _download(name, ["config.json"], quietly=True)
-    )
+    return _read_architecture(name, _download(name, ["config.json"], quietly=True))
 
 
 def _read_architecture(name: str, folder: Path) -> Architecture:

@@ -1,6 +1,7 @@
 """Teacher forcing: what a model makes of given tokens, with each prompt computed once."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from rlx.config import Component
 from rlx.data.packing import NO_SLOT, Packed, bucket, pack
 from rlx.meter import Meter
 from rlx.models import decoder, flops
+from rlx.models.attention import Attention
 from rlx.models.layers import Blueprint
 from rlx.models.policy import ComputeSettings
 from rlx.models.scoring import (
@@ -26,7 +28,6 @@ from rlx.models.scoring import (
     unpack,
 )
 from rlx.models.sight import with_sight
-from rlx.models.steering import Patch, head_sums, patched_states
 from rlx.types import Rollouts, Variables
 
 _PLAIN_ROW = 1024  # Long enough for fast products, and short enough for cheap attention.
@@ -63,7 +64,8 @@ class Reader:
     variables: Variables
     temperature: float = 1.0
     meter: Meter = dataclasses.field(default_factory=Meter)
-    patch: Patch | None = None  # Overwrites attention heads, in `read` and `head_means`.
+    # A pytree. In `read`, what it makes of some rows stands in for the usual attention.
+    attention: Callable[[Packed], Attention] | None = None
 
     def read(
         self, rollouts: Rollouts, readout: Callable[..., Array] = logprob, **options: Any
@@ -78,22 +80,12 @@ class Reader:
         like = jax.eval_shape(Component.__call__, member, Prediction(*blank))
         flat = np.zeros((rollouts.mask.size, *like.shape[2:]), np.float32)
         program = compiling.program(self.blueprint.layout, _read, static_argnums=(0, 1))
-        static = (self.blueprint, self.compute.logit_chunk)
+        run = functools.partial(program, self.blueprint, self.compute.logit_chunk, self.variables)
         for rows in micro_batches(self.blueprint, self.compute, rollouts, self.meter):
-            values, slots = jax.device_get(
-                program(*static, self.variables, rows, member, float(self.temperature), self.patch)
-            )
+            found = run(rows, member, float(self.temperature), self.attention)
+            values, slots = jax.device_get(found)
             flat[slots[slots != NO_SLOT]] = values[slots != NO_SLOT]
         return flat.reshape(*rollouts.mask.shape, *like.shape[2:])
-
-    def head_means(self, rollouts: Rollouts) -> Float[np.ndarray, "N H D"]:
-        """Each attention head's mean output, over the tokens that predict those in the mask."""
-        run = compiling.program(self.blueprint.layout, head_sums, static_argnums=0)
-        arch = self.blueprint.architecture
-        total = np.zeros((arch.layers, arch.heads, arch.head_width), np.float32)
-        for rows in micro_batches(self.blueprint, self.compute, rollouts, self.meter):
-            total += np.asarray(run(self.blueprint, self.variables, rows, self.patch))
-        return total / max(int(rollouts.mask.sum()), 1)
 
     def against(
         self, rollouts: Rollouts, others: Sequence["Reader"], measure: Component
@@ -136,10 +128,8 @@ def packed_rows(
 ) -> list[Packed]:
     """The same on the host. Without `head`, the meter is not charged for logits."""
     lengths = np.where(rollouts.mask.any(-1) & keep, rollouts.lengths, 0)
-    row_tokens, longest = (
-        compute.row_tokens,
-        int((rollouts.prompt_lengths[:, None] + lengths).max()),
-    )
+    row_tokens = compute.row_tokens
+    longest = int((rollouts.prompt_lengths[:, None] + lengths).max())
     if longest > row_tokens:  # Forced text can be longer than anything that is sampled.
         row_tokens = bucket(longest)
     elif not (blueprint.fused_attention or compute.pad_rows):
@@ -164,7 +154,7 @@ def _read(
     rows: Packed,
     readout: Component,
     temperature: float,
-    patch: Patch | None = None,
+    attention: Callable[[Packed], Attention] | None,
 ) -> tuple[Float[Array, "R L ..."], Int[Array, "R L"]]:
     def run(hidden: Array, targets: Array, count: Array) -> tuple[Array]:
         def of_chunk(n: Array) -> Array:
@@ -175,10 +165,8 @@ def _read(
         zeros = blueprint.layout.constrain(zeros, None, "batch")
         return (jax.lax.fori_loop(0, count, lambda n, done: done.at[n].set(of_chunk(n)), zeros),)
 
-    if patch is None:
-        states = predicting_states(blueprint, variables, rows)
-    else:
-        states = patched_states(blueprint, variables, rows, patch)
+    attend = attention(rows) if attention else None
+    states = predicting_states(blueprint, variables, rows, attend)
     return in_chunks(blueprint, chunk, run, states, rows)[0], rows.slots
 
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from rlx.data.packing import NO_SLOT, Packed
 from rlx.models import decoder
-from rlx.models.attention import TreeAttention, cap
+from rlx.models.attention import Attention, TreeAttention, cap
 from rlx.models.layers import Blueprint
 from rlx.models.sight import see, without_images
 from rlx.types import Variables
@@ -124,10 +124,11 @@ def compare(
 
 
 def predicting_states(
-    blueprint: Blueprint, variables: Variables, rows: Packed
+    blueprint: Blueprint, variables: Variables, rows: Packed, attend: Attention | None = None
 ) -> Float[Array, "R L E"]:
     """The last hidden state before each of the rows' targets."""
-    attend, seen = TreeAttention(rows.positions, rows.ends), see(blueprint, variables, rows.sight)
+    attend = attend or TreeAttention(rows.positions, rows.ends)
+    seen = see(blueprint, variables, rows.sight)
     hidden, _ = decoder.forward(blueprint, variables, rows.tokens, attend, seen)
     return jnp.take_along_axis(hidden, rows.sources[..., None], axis=1)
 

@@ -30,6 +30,7 @@ from rlx.storage import RunFolder, as_path
 from rlx.storage.catalog import Catalog, Manifest
 
 _IMPLICIT_HEADS = ("rlx.models.heads:log_ratio", "rlx.models.heads:mean_logprob")
+_STEP = "best|latest|[0-9]+"
 UNTRAINED = "untrained:"
 _SHIPPED = (f"{UNTRAINED}tiny", f"{UNTRAINED}tiny_vlm")
 
@@ -44,8 +45,8 @@ def open_model(name: str, weights: bool = True) -> Pretrained:
         inner = str(Path(__file__).with_name(inner)) if name in _SHIPPED else inner
         found = open_pretrained(inner, weights=False)
         return Untrained(name, found.folder, found.architecture)
-    if run := as_run(name):
-        return open_run(*run, weights)
+    if as_run(name):
+        return open_run(name, weights)
     return open_pretrained(name, weights)
 
 
@@ -61,7 +62,7 @@ def as_run(name: str) -> tuple[str, Any] | None:
     path, _, step = name.rpartition("@")
     if is_run(name):
         return name, "latest"
-    if re.fullmatch("best|latest|[0-9]+", step) and path and is_run(path):
+    if re.fullmatch(_STEP, step) and path and is_run(path):
         return path, int(step) if step.isdigit() else step
     return None
 
@@ -72,6 +73,8 @@ def at_step(name: str, step: Step) -> str:
         return name
     if not is_run(name):
         raise InputError(f"{name} is not a run folder, so it has no checkpoint {step!r}.")
+    if not re.fullmatch(_STEP, str(step)):
+        raise InputError(f"A step is a number, best or latest, not {step!r}.")
     return f"{name}@{step}"
 
 
@@ -99,8 +102,9 @@ def start_of(run: RunFolder, which: Literal["start", "origin"] = "start") -> str
     return locate_stage(start, run.read_stages())
 
 
-def open_run(path: Any, step: Step = "latest", weights: bool = True) -> "Trained":
-    """It needs none of the run's data, rewards or own code."""
+def open_run(name: str, weights: bool = True) -> "Trained":
+    """A run folder, which may end in `@best` or `@STEP`. It needs none of the run's own code."""
+    path, step = as_run(name) or (name, "latest")  # If it is no run, `read_config` says why.
     config = (run := RunFolder(path)).read_config()
     lora = parse(ModelSettings, config["model"], "config.model").lora
     if weights:
@@ -109,7 +113,7 @@ def open_run(path: Any, step: Step = "latest", weights: bool = True) -> "Trained
     # With all the weights, only a tokenizer and a config are needed: the first ancestor has those.
     is_partial = frozen or bool(lora.rank)
     base = open_model(start_of(run, "start" if is_partial else "origin"), weights and is_partial)
-    return Trained(str(path), base.folder, base.architecture, run, step, base, lora, frozen)
+    return Trained(path, base.folder, base.architecture, run, step, base, lora, frozen)
 
 
 @dataclasses.dataclass(frozen=True)

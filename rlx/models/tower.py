@@ -47,9 +47,8 @@ class Dense(Part):
         weight = self.param("weight", labelled(normal, *axes), shape)
         y = project(x, weight.reshape(self.features, -1), self.blueprint.layout)
         if self.has_bias:
-            y += self.param("bias", labelled(nn.initializers.zeros, None), shape[:1]).astype(
-                y.dtype
-            )
+            bias = self.param("bias", labelled(nn.initializers.zeros, None), shape[:1])
+            y += bias.astype(y.dtype)
         return y
 
 
@@ -117,7 +116,11 @@ class Tower(Part):
         blueprint, vision = self.blueprint, self.vision
         places, rotation = _places(grids, patches.shape[1], vision.merge), None
         embed = Dense(
-            *(blueprint, vision.width, ("tower_embed",), bool(vision.side), vision.kernel),
+            blueprint,
+            vision.width,
+            ("tower_embed",),
+            has_bias=bool(vision.side),
+            inputs=vision.kernel,
             name="patches",
         )
         x = embed(patches.astype(blueprint.dtype))

@@ -21,7 +21,7 @@ from rlx.models import export as writers
 from rlx.models import heads, policy
 from rlx.models.encoder_sources import is_encoder
 from rlx.models.huggingface import SCORE_HEAD, Pretrained
-from rlx.models.sources import Trained, as_run, is_run, open_run
+from rlx.models.sources import Trained, as_run, at_step, open_run
 from rlx.run import runtime
 from rlx.sharding import MeshSettings, make_mesh
 
@@ -53,11 +53,10 @@ def export(
     target = Path(out).expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{out} already exists and is not an empty folder.")
-    if step == "latest" and (named := as_run(os.fspath(run))):
-        run, step = named
-    if is_run(os.fspath(run)) and is_encoder(os.fspath(run)):
+    name = at_step(os.fspath(run), step)
+    if as_run(name) and is_encoder(name):
         raise InputError(f"{run} trained an encoder. Only decoders can be exported.")
-    trained = open_run(run, step)
+    trained = open_run(name)
     config = trained.run.read_config()
     base, lora, classifier = trained.base, trained.lora, _is_classifier(trained)
     if adapter and classifier:

@@ -2,6 +2,7 @@
 
 from rlx.sampling.beams import constrained_beams
 from rlx.sampling.prefixes import Draft, Writer
-from rlx.sampling.sampler import Sampler, SamplingSettings
+from rlx.sampling.sampler import Sampler as Sampler
+from rlx.sampling.sampler import SamplingSettings as SamplingSettings
 
-__all__ = ["Draft", "Sampler", "SamplingSettings", "Writer", "constrained_beams"]
+__all__ = ["Draft", "Writer", "constrained_beams"]

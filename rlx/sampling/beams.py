@@ -32,8 +32,9 @@ class _Beam(NamedTuple):
 def constrained_beams(
     chat: Chat, sampling: SamplingSettings, catalogue: Component, column: str = "answer"
 ) -> Decoding:
-    """For `config.decoding`. The titles are in `column` of the rows that `catalogue` gives.
+    """For `config.decoding`: a group is the likeliest distinct titles of a catalogue.
 
+    The titles are in `column` of the rows that `catalogue` gives.
     A beam's score is its log-probability over the whole vocabulary, with no length penalty.
     """
     if sampling.stop or sampling.top_k or sampling.top_p:

@@ -163,11 +163,8 @@ def _attend_chunk(
 ) -> Array:
     """A row's readers must be neighbouring slots."""
     assert seating.alone is not None
-    softcap, count, rows = (
-        blueprint.architecture.attention_softcap,
-        q.shape[1],
-        len(seating.readers),
-    )
+    softcap = blueprint.architecture.attention_softcap
+    count, rows = q.shape[1], len(seating.readers)
     read: Any = functools.partial(ragged_attention, softcap=softcap)
     q = einops.rearrange(q, "s c (k h) d -> s k (c h) d", k=k.shape[2])
     ahead = jnp.arange(count).repeat(q.shape[2] // count)

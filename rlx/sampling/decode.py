@@ -124,11 +124,19 @@ def _start(blueprint: Blueprint, wave: Wave, sizes: Sizes) -> _Loop:
     layout, samples = blueprint.layout, (len(wave.ids), sizes.group_size)
     tokens = (*samples, sizes.max_tokens)
     queue = Queue(
-        *(wave.prompts, wave.lengths, wave.ids, wave.limits),
-        *(jnp.zeros(tokens, jnp.int32), jnp.zeros(tokens), jnp.zeros(tokens)),
-        *(jnp.zeros(samples, jnp.int32), jnp.zeros(samples, jnp.int32)),
-        *(jnp.full(n * layout.shards("batch"), slots.NONE) for n in (sizes.slots, sizes.rows)),
-    ).replace(offsets=wave.seen.offsets)
+        prompts=wave.prompts,
+        prompt_lengths=wave.lengths,
+        ids=wave.ids,
+        limits=wave.limits,
+        tokens=jnp.zeros(tokens, jnp.int32),
+        logprobs=jnp.zeros(tokens),
+        entropy=jnp.zeros(tokens),
+        lengths=jnp.zeros(samples, jnp.int32),
+        states=jnp.zeros(samples, jnp.int32),
+        slots=jnp.full(sizes.slots * layout.shards("batch"), slots.NONE),
+        rows=jnp.full(sizes.rows * layout.shards("batch"), slots.NONE),
+        offsets=wave.seen.offsets,
+    )
     cache = empty(blueprint, sizes.rows, wave.prompts.shape[1], sizes.slots, sizes.max_tokens)
     return _Loop(jax.tree.map(lambda x: layout.constrain(x, "batch"), queue), cache, jnp.int32(0))
 
@@ -141,6 +149,12 @@ def _as_rollouts(queue: Queue) -> Rollouts:
     )
     mask = jnp.arange(queue.tokens.shape[-1]) < queue.lengths[..., None]
     return Rollouts(
-        *(queue.prompts, queue.prompt_lengths, queue.tokens, queue.lengths),
-        *(mask, queue.logprobs, queue.entropy, ends),
+        prompts=queue.prompts,
+        prompt_lengths=queue.prompt_lengths,
+        tokens=queue.tokens,
+        lengths=queue.lengths,
+        mask=mask,
+        logprobs=queue.logprobs,
+        entropy=queue.entropy,
+        ends=ends,
     )

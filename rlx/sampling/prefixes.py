@@ -30,6 +30,7 @@ class Draft:
 
     @property
     def is_cut_off(self) -> bool:
+        """Whether it ran into the limit on tokens."""
         return self.end is End.LIMIT
 
     def first(self, count: int) -> "Draft":
@@ -51,7 +52,11 @@ def drafts_of(rollouts: Rollouts) -> list[list[Draft]]:
 
 
 class Writer:
-    """A policy on some prompts. All hosts must call it together, with the same arguments."""
+    """A policy that goes on with drafts of its replies to some prompts.
+
+    Searches and batch rewards are given one. All hosts must call it together, with the same
+    arguments.
+    """
 
     def __init__(
         self,
@@ -68,6 +73,7 @@ class Writer:
 
     @property
     def roots(self) -> list[Draft]:
+        """An empty draft for each prompt."""
         return [Draft(b) for b in range(len(self.prompts))]
 
     def extend(
@@ -89,7 +95,9 @@ class Writer:
         starts = [[*self.prompts[drafts[n].group], *drafts[n].tokens] for n in live]
         room = [self.max_tokens - len(drafts[n].tokens) for n in live]
         more = self.sampler(
-            *(self.variables, self.sampler.padded(starts), key),
+            self.variables,
+            self.sampler.padded(starts),
+            key,
             limits=np.minimum(room, tokens or self.max_tokens).tolist(),
             group_size=count,
             stop=(*self.sampler.settings.stop, *stop),
@@ -134,9 +142,11 @@ class Writer:
         return found
 
     def text(self, draft: Draft) -> str:
+        """The draft as a reward would read it."""
         return self.sampler.text(draft.tokens)
 
     def steps(self, draft: Draft) -> Steps:
+        """The draft, cut into steps by `config.reply`."""
         return self.reply.cut(
             self.text(draft), self.sampler.chat.pieces(draft.tokens), draft.entropy
         )

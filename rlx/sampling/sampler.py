@@ -1,5 +1,6 @@
 """Feeding prompts to the compiled program, in shapes that fit the mesh and its memory."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -99,7 +100,6 @@ class Sampler:
         self._decode = program(self.blueprint)
         self._abstract = decoder.abstract_variables(self.blueprint, blueprint.dtype)
         self.stop_table = functools.cache(self._make_stop_table)
-        self.stops = self.stop_table(settings.stop)
 
     def __call__(
         self,
@@ -131,11 +131,11 @@ class Sampler:
         waves: list[Rollouts] = []
         for ids in np.arange(len(lengths), dtype=np.int32).reshape(-1, size):
             given, seen = seen_ahead(self.blueprint, variables, tokens[ids], self.meter)
-            wave = Wave(*layout.put((given, lengths[ids], ids, most[ids]), "batch")).replace(
-                seen=seen
+            placed: Any = layout.put((given, lengths[ids], ids, most[ids]), "batch")
+            wave, stops = Wave(*placed).replace(seen=seen), self.stop_table(settings.stop)
+            running = self._decode(
+                self.blueprint, variables, wave, key, settings.distribution, stops, sizes
             )
-            arguments = (key, settings.distribution, self.stop_table(settings.stop), sizes)
-            running = self._decode(self.blueprint, variables, wave, *arguments)
             if not waves:
                 meanwhile()
             part, steps = jax.device_get(running)
@@ -149,6 +149,12 @@ class Sampler:
             self.blueprint.architecture, rollouts.prompt_lengths, rollouts.lengths
         )
         return rollouts
+
+    def using(self, decode: Callable[..., Any], compute: ComputeSettings) -> "Sampler":
+        """This sampler with another program, which takes and returns what `decode.decode` does."""
+        other = copy.copy(self)
+        other._decode, other.compute = decode, compute
+        return other
 
     def padded(self, prompts: Sequence[Sequence[int]]) -> list[Sequence[int]]:
         """With empty prompts, which cost nothing, while each new number would be compiled."""

@@ -86,10 +86,9 @@ class Threads:
         self._seating = self.layout.put(Seating(*fields), "batch")
         tokens, seen = seen_ahead(self.blueprint, variables, tokens, sampler.meter)
         self._shifts = {b: shift(self.blueprint, prompt) for b, prompt in prompts.items()}
-        self._cache = _program(self.layout, _open, ("blueprint", "size", "width"))(
-            *(self.blueprint, variables, *self.layout.put((tokens, lengths), "batch"), seen),
-            *(size, settings.max_tokens + 1),
-        )
+        program = _program(self.layout, _open, ("blueprint", "size", "width"))
+        placed, width = self.layout.put((tokens, lengths), "batch"), settings.max_tokens + 1
+        self._cache = program(self.blueprint, variables, *placed, seen, size, width)
         self._cached, self._starts = zeros.copy(), dict[int, int | None]()
         self._slots = {(b, g): row * size + g for row, b in enumerate(prompts) for g in range(size)}
         self.computed = int(lengths.sum())  # Tokens that have gone through the model, less padding.
@@ -109,15 +108,16 @@ class Threads:
         )
         program = _program(self.layout, _advance, ("blueprint", "chunk"), donate_argnames="cache")
         self._cache, found = program(
-            *(
-                self.blueprint,
-                variables,
-                self._cache,
-                self._seating,
-                self.layout.put(given.replace(tokens=tokens), "batch"),
-                seen,
-            ),
-            *(key, settings.distribution, self.sampler.stop_table(settings.stop), self.chunk),
+            self.blueprint,
+            variables,
+            self._cache,
+            self._seating,
+            self.layout.put(given.replace(tokens=tokens), "batch"),
+            seen,
+            key,
+            settings.distribution,
+            self.sampler.stop_table(settings.stop),
+            self.chunk,
         )
         found = jax.device_get(found)
         if not np.isfinite(found.logprobs).all():
@@ -130,8 +130,12 @@ class Threads:
 
         def written(slot: int) -> Written:
             span = slice(given.lengths[slot], found.lengths[slot])
-            parts = (x[slot, span].tolist() for x in (found.tokens, found.logprobs, found.entropy))
-            return Written(*parts, bool(found.states[slot] == AT_LIMIT))  # type: ignore[call-arg]
+            return Written(
+                tokens=found.tokens[slot, span].tolist(),
+                logprobs=found.logprobs[slot, span].tolist(),
+                entropy=found.entropy[slot, span].tolist(),
+                is_cut_off=bool(found.states[slot] == AT_LIMIT),
+            )
 
         return {place: written(self._slots[place]) for place in contexts}
 
@@ -145,11 +149,8 @@ class Threads:
             if self._starts.get(slot) != start:
                 self._cached[slot], self._starts[slot] = 0, start
             line = [prompt[-1], *own] if start is None else own[start:]
-            tokens[slot, : len(line)], lengths[slot], limits[slot] = (
-                line,
-                len(line),
-                len(line) + limit,
-            )
+            tokens[slot, : len(line)] = line
+            lengths[slot], limits[slot] = len(line), len(line) + limit
             offsets[slot], states[slot] = (len(prompt) - 1) * (start is None), 0
             shifts[slot] = self._shifts[b] * (start is None)
             places[slot] = b, g, -1 if start is None else start

@@ -14,9 +14,8 @@ from rlx.types import Rollouts
 @dataclasses.dataclass(frozen=True)
 class TreeSettings:
     branches: tuple[PositiveInt, ...] = ()  # The children of a node at each depth. () is no tree.
-    tokens: PositiveInt | None = (
-        None  # Of a node. None is one step. The last depth runs to the end.
-    )
+    # Of a node. None is one step. The last depth runs to the end.
+    tokens: PositiveInt | None = None
 
     @property
     def leaves(self) -> int:
@@ -31,13 +30,13 @@ def grow(writer: Writer, tree: TreeSettings, key: jax.Array) -> Rollouts:
     """
     level, inherited = writer.roots, [0] * len(writer.prompts)
     for depth, count in enumerate(tree.branches, start=1):
-        arguments = (level, jax.random.fold_in(key, depth), count)
+        own_key = jax.random.fold_in(key, depth)
         if depth == len(tree.branches):
-            children = writer.extend(*arguments)
+            children = writer.extend(level, own_key, count)
+        elif tree.tokens:
+            children = writer.extend(level, own_key, count, tree.tokens)
         else:
-            children = (
-                writer.extend(*arguments, tree.tokens) if tree.tokens else writer.step(*arguments)
-            )
+            children = writer.step(level, own_key, count)
         inherited = [
             len(parent.tokens) if n else before
             for parent, before in zip(level, inherited, strict=True)

@@ -70,7 +70,7 @@ def samplers(folder, mesh=(1, 1, 1), slots=64, **settings):
     chat = open_chat(folder, (toys.EOS, toys.END_OF_TURN))
     plain = Sampler(blueprint, chat, SamplingSettings(**settings), compute)
     draft = blueprint.layout.put(_draft.initialize(blueprint.architecture.width, KEY))
-    speculator = _speculation.Speculator(plain, draft, 2, lambda _, wave: written.append(wave))
+    speculator = _speculation.with_draft(plain, draft, 2, lambda _, wave: written.append(wave))
     return weights, plain, speculator, written
 
 
@@ -209,7 +209,7 @@ def test_rl_samples_by_speculation_and_resumes_with_its_draft(co_training, tmp_p
 
 def test_co_training_refuses_what_it_cannot_do(co_training, tmp_path):
     co_training.draft.start = str(tmp_path / "nothing")
-    with pytest.raises(InputError, match="is no run"):
+    with pytest.raises(InputError, match="nothing is not a run folder"):
         rlx.train(co_training, tmp_path / "run")
     co_training.sampling.top_k = 5
     with pytest.raises(InputError, match="top_k"):

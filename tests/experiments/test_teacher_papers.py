@@ -13,6 +13,7 @@ import pytest
 import torch
 from rlx.experiments.advantages import smopd
 from rlx.experiments.intrinsic import _approval, _raters, flr
+from rlx.experiments.intrinsic._steering import Patch, choose_heads
 from rlx.experiments.preference import cream, masters
 from rlx.experiments.verifiers import contrastive_sql
 from scipy.stats import kendalltau
@@ -27,7 +28,6 @@ from rlx.jobs.base import parse_settings
 from rlx.jobs.editing import prune
 from rlx.models.policy import ComputeSettings
 from rlx.models.reading import Reader
-from rlx.models.steering import Patch, choose_heads
 from rlx.rewards import Sample
 from rlx.rewards.batch import Groups
 from rlx.testbed import tables

@@ -1,10 +1,7 @@
 """The kernels against NumPy (interpreted), and through the TPU and Triton compilers."""
 
 import functools
-import importlib.util
 import json
-import os
-import subprocess
 import sys
 
 import jax
@@ -15,6 +12,7 @@ from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from rlx.models.fused_attention import cached_attention, write_on_tpu
+from tests import tpu_compiler
 
 QUICK_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
@@ -150,20 +148,10 @@ def compile_for_tpus(cases):
         print(json.dumps([kernels, memory.temp_size_in_bytes / memory.argument_size_in_bytes]))
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="libtpu is not installed")
-def test_compiles_for_tpus_without_a_copy_of_the_cache(tmp_path):
+@tpu_compiler.needed
+def test_compiles_for_tpus_without_a_copy_of_the_cache():
     cases = [("v5e:2x2", (12, 8, 1, 4096, 64)), ("v6e:2x2", (12, 8, 1, 4096, 128))]
-    # libtpu would otherwise ask the cloud's metadata server what machine this is.
-    offline = {
-        "TPU_SKIP_MDS_QUERY": "1",
-        "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-        "TPU_WORKER_HOSTNAMES": "localhost",
-        "TPU_LOG_DIR": str(tmp_path),
-    }
-    command = [sys.executable, __file__, json.dumps(cases)]
-    done = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    kernels, shares = zip(*map(json.loads, done.stdout.splitlines()), strict=True)
+    kernels, shares = tpu_compiler.run(__file__, cases)
     assert kernels == (1, 1)
     assert max(shares) < 1 / 24  # less than one layer's keys
 

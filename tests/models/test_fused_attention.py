@@ -1,10 +1,7 @@
 """The kernels against plain attention (interpreted), and through the TPU and Triton compilers."""
 
 import functools
-import importlib.util
 import json
-import os
-import subprocess
 import sys
 
 import jax
@@ -16,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 
 from rlx.models.fused_attention import fused_attention
 from rlx.models.fused_attention.schedule import list_pairs, live_blocks
+from tests import tpu_compiler
 
 NO_WINDOW = np.iinfo(np.int32).max
 PLATFORMS = ["tpu", "gpu"]
@@ -230,23 +228,13 @@ def compile_for_tpus(cases):
         print(json.dumps([kernels, total + memory.output_size_in_bytes]))
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("libtpu"), reason="libtpu is not installed")
-def test_compiles_for_tpus_with_memory_linear_in_length(tmp_path):
+@tpu_compiler.needed
+def test_compiles_for_tpus_with_memory_linear_in_length():
     cases = [
         ("v5e:2x2", 17408, 128, "bfloat16", None),
         ("v6e:2x2", 4 * 17408, 128, "bfloat16", 50.0),
     ]
-    # libtpu would otherwise ask the cloud's metadata server what machine this is.
-    offline = {
-        "TPU_SKIP_MDS_QUERY": "1",
-        "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-        "TPU_WORKER_HOSTNAMES": "localhost",
-        "TPU_LOG_DIR": str(tmp_path),
-    }
-    command = [sys.executable, __file__, json.dumps(cases)]
-    done = subprocess.run(command, env=os.environ | offline, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    kernels, memory = zip(*map(json.loads, done.stdout.splitlines()), strict=True)
+    kernels, memory = tpu_compiler.run(__file__, cases)
     assert kernels == (3, 3)
     assert memory[0] < 17408**2  # less than one mask of bytes
     assert memory[1] < 4.1 * memory[0]

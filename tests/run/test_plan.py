@@ -1,5 +1,4 @@
 import dataclasses
-import importlib.util
 import json
 
 import jax
@@ -14,11 +13,7 @@ from rlx.run.planning import command, estimate, programs
 from rlx.run.planning.pods import CHIPS, describe_pod
 from rlx.run.planning.text import render
 from rlx.sampling import ragged
-from tests import toys
-
-needs_compiler = pytest.mark.skipif(
-    not importlib.util.find_spec("libtpu"), reason="libtpu is not installed"
-)
+from tests import toys, tpu_compiler
 
 
 @pytest.fixture
@@ -30,7 +25,7 @@ def config(toy_model):
     return config
 
 
-@pytest.mark.parametrize("compiler", ["cpu", pytest.param("tpu", marks=needs_compiler)])
+@pytest.mark.parametrize("compiler", ["cpu", pytest.param("tpu", marks=tpu_compiler.needed)])
 def test_a_small_plan_compiles_and_says_what_to_change(config, compiler, monkeypatch):
     if compiler == "cpu":
         monkeypatch.setattr(estimate, "describe_pod", lambda *_: (CHIPS["v5e"], jax.devices()[:4]))
@@ -83,7 +78,7 @@ def test_decoding_copies_no_cache_and_gathers_no_weight_unless_made_to(
     assert moved.cache_copies >= 4 and moved.gathered_weights >= 7
 
 
-@needs_compiler
+@tpu_compiler.needed
 def test_a_program_that_the_compiler_rejects_still_has_a_size():
     chip, devices = describe_pod("v5e:2x2")
     on_chip = jax.sharding.SingleDeviceSharding(devices[0])

@@ -105,6 +105,25 @@ def test_a_second_run_is_kept_out_and_ctrl_c_saves(train, log, tmp_path):
     assert "Traceback" not in log.read_text()
 
 
+@pytest.fixture
+def on_two_hosts_as_on_one(train, log, tmp_path):
+    """Runs a config both ways, compares every stage, and gives the two hosts' folder."""
+
+    def compare(source):
+        (tmp_path / "spy.py").write_text(source)
+        runs = [*start_hosts(train("pod"), log, devices=1), start(train("alone"), log)]
+        assert statuses(*runs, timeout=480) == [0, 0, 0]
+        pod, alone = (
+            [*RunFolder(tmp_path / name).read_stages().values(), tmp_path / name]
+            for name in ("pod", "alone")
+        )
+        for ours, theirs in zip(pod, alone, strict=True):
+            assert metrics(ours) == [pytest.approx(row, abs=1e-4) for row in metrics(theirs)]
+        return pod[-1]
+
+    return compare
+
+
 RECIPE = """
 from rlx import chain, credit, recipes, rewards, use
 from rlx.rewards import intrinsic
@@ -129,18 +148,10 @@ def get_config(arguments):
 
 
 def test_two_hosts_match_one_through_stages_refills_batch_rewards_and_a_critic(
-    train, log, tmp_path
+    on_two_hosts_as_on_one,
 ):
-    (tmp_path / "spy.py").write_text(RECIPE)
-    runs = [*start_hosts(train("pod"), log, devices=1), start(train("alone"), log)]
-    assert statuses(*runs, timeout=480) == [0, 0, 0]
-    pod, alone = (
-        [*RunFolder(tmp_path / name).read_stages().values(), tmp_path / name]
-        for name in ("pod", "alone")
-    )
-    for ours, theirs in zip(pod, alone, strict=True):
-        assert metrics(ours) == [pytest.approx(row, abs=1e-4) for row in metrics(theirs)]
-    assert sum(row["count/groups"] for row in metrics(pod[-1])) > 4
+    pod = on_two_hosts_as_on_one(RECIPE)
+    assert sum(row["count/groups"] for row in metrics(pod)) > 4
 
 
 PROCESS = """
@@ -172,18 +183,10 @@ def get_config(arguments):
 
 
 def test_two_hosts_match_one_through_step_labels_trees_search_and_an_early_stop(
-    train, log, tmp_path
+    on_two_hosts_as_on_one,
 ):
-    (tmp_path / "spy.py").write_text(PROCESS)
-    runs = [*start_hosts(train("pod"), log, devices=1), start(train("alone"), log)]
-    assert statuses(*runs, timeout=480) == [0, 0, 0]
-    pod, alone = (
-        [*RunFolder(tmp_path / name).read_stages().values(), tmp_path / name]
-        for name in ("pod", "alone")
-    )
-    for ours, theirs in zip(pod, alone, strict=True):
-        assert metrics(ours) == [pytest.approx(row, abs=1e-4) for row in metrics(theirs)]
-    _, last = metrics(pod[-1])
+    pod = on_two_hosts_as_on_one(PROCESS)
+    _, last = metrics(pod)
     assert last["eval/search/beam_search/tokens"] > 0 and last["alarm/stops"] == 1
 
 

@@ -45,15 +45,20 @@ class DecoderBackbone:
     """A prompt is computed once, for all its completions."""
 
     def __init__(
-        self, settings: ScorerSettings, reads: frozenset[Costly], words: Sequence[str]
+        self,
+        settings: ScorerSettings,
+        reads: frozenset[Costly],
+        words: Sequence[str],
+        model: Model | None = None,
     ) -> None:
+        """Given the `model` of another backbone, it shares that one's weights and meter."""
         own, self.compute = settings.backbone, settings.compute
         predicts = "logprobs" in reads or bool(words or own.critique.request)
         if own.apart:
             raise InputError("config.backbone.apart is for an encoder.")
         spare: tuple[str, ...] = (SCORE_HEAD,) if predicts else (SCORE_HEAD, LM_HEAD)
         spare = () if "logprobs" in read_by([settings.head]) else spare  # It is a policy.
-        self.model = model = Model(settings, settings.prompts, 1, not own.frozen, spare)
+        self.model = model = model or Model(settings, settings.prompts, 1, not own.frozen, spare)
         self.blueprint, self.layout = model.blueprint, model.blueprint.layout
         arch, self.meter = self.blueprint.architecture, model.meter
         self.width, self.vocab, self.limit = arch.width, arch.vocab, arch.max_positions
@@ -64,8 +69,12 @@ class DecoderBackbone:
                 f"{arch.layers}), and a head and loss that read neither logits nor log-probs."
             )
         self.pooling = DecoderPooling(
-            *(self.blueprint, settings.compute.logit_chunk, "prompt" in reads, "logprobs" in reads),
-            *(tuple(map(self._token, words)), own.layers),
+            self.blueprint,
+            settings.compute.logit_chunk,
+            prompt="prompt" in reads,
+            logprobs="logprobs" in reads,
+            words=tuple(map(self._token, words)),
+            layers=own.layers,
         )
         self._pad = read_json(model.pretrained.folder / "config.json").get("pad_token_id")
         self.fingerprint, self.is_large = model.pretrained.fingerprint, arch.is_large
@@ -95,10 +104,8 @@ class DecoderBackbone:
         self, examples: Sequence[Example], size: int, trains: bool = False
     ) -> list[MicroBatch]:
         rollouts, goals = self._lay_out(examples, size)
-        passes, nowhere = (
-            flops.passes_in_update(self.blueprint) if trains else 1,
-            len(examples) * size,
-        )
+        passes = flops.passes_in_update(self.blueprint) if trains else 1
+        nowhere = len(examples) * size
 
         def micro_batch(packed: Packed) -> MicroBatch:
             is_used = np.asarray(packed.slots) != NO_SLOT
@@ -108,8 +115,10 @@ class DecoderBackbone:
             rows = with_sight(self.blueprint, packed, self.meter, passes)
             return MicroBatch(DecoderRows(rows, *self.layout.put([*places], "batch")), present)
 
-        where = (self.blueprint, self.compute, rollouts, self.meter)
-        return list(map(micro_batch, packed_rows(*where, passes, head=self.pooling.logprobs)))
+        packed = packed_rows(
+            self.blueprint, self.compute, rollouts, self.meter, passes, head=self.pooling.logprobs
+        )
+        return list(map(micro_batch, packed))
 
     def _lay_out(
         self, examples: Sequence[Example], size: int

@@ -81,7 +81,9 @@ class ScorerLearner(Descent):
         )
         self._whole_batch = any(demands(member).whole_batch for member in scorer.members)
         self.accumulate = compiling.jit(
-            *(self.layout, _accumulate, True),
+            self.layout,
+            _accumulate,
+            on_rows=True,
             static_argnums=0,
             donate_argnums=1,
             out_shardings=(self.shardings, self.layout.replicated),
@@ -122,10 +124,19 @@ class ScorerLearner(Descent):
             share = self.layout.put((present, counted, np.bool_(n == 0 or not is_coupled)))
             self.make_room(sums)
             grads, part = self.accumulate(
-                *(backbone.pooling, grads, params, frozen, rows, share, *batch),
-                *(scorer.head, self.terms, key),
+                backbone.pooling,
+                grads,
+                params,
+                frozen,
+                rows,
+                share,
+                *batch,
+                scorer.head,
+                self.terms,
+                key,
             )
-            sums += [part] * (n == 0 or not is_coupled)
+            if n == 0 or not is_coupled:
+                sums.append(part)
         meanwhile()
         self.make_room(grads)
         return Gradient(grads, as_means(sums))

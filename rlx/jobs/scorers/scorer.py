@@ -55,11 +55,11 @@ class Scorer:
     def __init__(self, settings: ScorerSettings, terms: Iterable[Component] = ()) -> None:
         self.settings, self.head, self.members = settings, settings.head, [settings.head, *terms]
         self.reads, self.is_frozen = read_by(self.members), settings.backbone.frozen
-        self._words, template = named(self.head, Word), settings.backbone.template
+        self.words, template = named(self.head, Word), settings.backbone.template
         self._template = None if template is None else Template(template)
         with hosts.failing_together():
             kind = EncoderBackbone if is_encoder(settings.model.name) else DecoderBackbone
-        self.backbone: Backbone = kind(settings, self.reads, self._words)
+        self.backbone: Backbone = kind(settings, self.reads, self.words)
         self.layout, self._reference = self.backbone.layout, self.backbone
         if settings.reference and "reference" in self.reads:
             self._reference = other = DecoderBackbone(for_reference(settings), self.reads, ())
@@ -137,7 +137,7 @@ class Scorer:
         shapes = {"prompt": (each[0], width), "logprobs": each, "reference": each, "mismatched": ()}
         shapes = {name: shape for name, shape in shapes.items() if name in self.reads}
         shapes["hidden"] = (*each, width)
-        shapes |= {"logits": (*each, len(self._words))} if self._words else {}
+        shapes |= {"logits": (*each, len(self.words))} if self.words else {}
         # Not zeros, at which a norm has no gradient.
         fields: Any = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
         if self.settings.backbone.critique.request:

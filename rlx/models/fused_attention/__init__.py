@@ -6,7 +6,6 @@ blocks worth visiting, and `tpu` and `gpu` run a fold over them. `cached` attend
 KV cache instead, for decoding.
 """
 
-from rlx.models.fused_attention.attend import fused_attention
-from rlx.models.fused_attention.cached import cached_attention, write_on_tpu
-
-__all__ = ["cached_attention", "fused_attention", "write_on_tpu"]
+from rlx.models.fused_attention.attend import fused_attention as fused_attention
+from rlx.models.fused_attention.cached import cached_attention as cached_attention
+from rlx.models.fused_attention.cached import write_on_tpu as write_on_tpu

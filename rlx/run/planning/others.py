@@ -46,11 +46,8 @@ class OtherModels:
         ]
 
     def _add_scorer(self, label: str, name: str) -> None:
-        own = (
-            self._settings.online.get(name.removeprefix(ONLINE))
-            if name.startswith(ONLINE)
-            else None
-        )
+        is_online = name.startswith(ONLINE)
+        own = self._settings.online.get(name.removeprefix(ONLINE)) if is_online else None
         blueprint = self._blueprint(own.model if own else name, own.lora if own else LoRA(), False)
         self.resident[label] = weights = policy.abstract_base(blueprint)
         if own and not own.frozen:

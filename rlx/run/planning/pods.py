@@ -27,6 +27,14 @@ CHIPS = {
     "v5p": Chip(95.0 * GIB, PEAKS["TPU v5"], 2765e9),
     "v6e": Chip(31.24 * GIB, PEAKS["TPU v6 lite"], 1640e9),
 }
+# Without these, libtpu would ask a cloud metadata server which TPU it is running on.
+OFFLINE = {
+    "TPU_SKIP_MDS_QUERY": "1",
+    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
+    "TPU_WORKER_HOSTNAMES": "localhost",
+    "TPU_LOG_DIR": "disabled",
+    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
+}
 _FLAT_SHAPES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
 
 
@@ -44,14 +52,7 @@ def describe_pod(topology: str, slices: int = 1) -> tuple[Chip, list[Any]]:
         raise InputError(f"Give the shape of {topology}, as in v5e:4x4 or v5p:2x2x4.")
     if not importlib.util.find_spec("libtpu"):
         raise InputError("Planning needs the TPU compiler. Install the `tpu` extra: '.[tpu]'.")
-    # Without these, libtpu would ask a cloud metadata server which TPU it is running on.
-    os.environ |= {
-        "TPU_SKIP_MDS_QUERY": "1",
-        "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-        "TPU_WORKER_HOSTNAMES": "localhost",
-        "TPU_LOG_DIR": "disabled",
-        "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
-    }
+    os.environ |= OFFLINE
     jax.config.update("jax_platforms", "cpu")  # On a TPU host, leave the chips to whoever has them.
     from jax.experimental import topologies
 

@@ -61,8 +61,10 @@ def chip_bytes(tree: Any) -> int:
 def arrangement(settings: RLSettings, blueprint: Blueprint) -> tuple[tuple[int, int], Sizes]:
     """The shape of a wave's prompts, and the sampler's sizes."""
     sampling, width = settings.sampling, sampler.prompt_width(settings.prompts.max_tokens)
-    room = (settings.compute, blueprint.layout.shards("batch"), sampling.group_size)
-    prompts, sizes = sampler.arrange(settings.batch_size, width, sampling, *room)
+    shards = blueprint.layout.shards("batch")
+    prompts, sizes = sampler.arrange(
+        settings.batch_size, width, sampling, settings.compute, shards, sampling.group_size
+    )
     return (prompts, width), sizes
 
 
@@ -101,7 +103,8 @@ def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
     yield phase("reshard", lowered, (frozen, params, copy), **{"sampling weights": copy})
 
     (size, width), shapes = arrangement(settings, blueprint)
-    wave = Wave(*(array(shape, jnp.int32, "batch") for shape in [(size, width), *[(size,)] * 3]))
+    each = array((size,), jnp.int32, "batch")
+    wave = Wave(array((size, width), jnp.int32, "batch"), lengths=each, ids=each, limits=each)
     if vision := blueprint.architecture.vision:
         # The worst case: every prompt is all image.
         shown = sight.abstract_sight(decoding, (size, width), size // layout.shards("batch"), width)

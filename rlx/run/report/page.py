@@ -22,12 +22,10 @@ MAX_ROWS = 300  # Of a table.
 MAX_SERIES_AT_FIRST = 6  # With more, only each arm's best grid point starts ticked.
 
 # Ten hues, then the same again in a lighter shade.
-_COLORS = [
-    *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd"),
-    *("#17becf", "#e377c2", "#8c564b", "#bcbd22", "#555555"),
-    *("#7fb2e0", "#ffb066", "#80d070", "#ff8886", "#b89fd0"),
-    *("#7fcfdd", "#f0a0c8", "#c49c94", "#cfcf70", "#aaaaaa"),
-]
+_COLORS = """
+    #1f77b4 #ff7f0e #2ca02c #d62728 #9467bd #17becf #e377c2 #8c564b #bcbd22 #555555
+    #7fb2e0 #ffb066 #80d070 #ff8886 #b89fd0 #7fcfdd #f0a0c8 #c49c94 #cfcf70 #aaaaaa
+""".split()  # noqa: SIM905
 # Control characters but tab and newline, what reorders text, and halves of surrogate pairs.
 _UNSEEN = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATUSES = ["failed", "unreadable", "unfinished", "pending", "done"]

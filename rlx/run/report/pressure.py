@@ -24,12 +24,14 @@ def chart(series: Series) -> dict[str, Any] | None:
     low, high = (f([0, *gain, *fitted]) for f in (np.min, np.max))
 
     def placed(x: np.ndarray, y: np.ndarray) -> list[list[float]]:
-        return (
-            np.stack([WIDTH * x / d.max(), HEIGHT * (high - y) / (high - low)], 1).round(1).tolist()
-        )
+        points = np.stack([WIDTH * x / d.max(), HEIGHT * (high - y) / (high - low)], 1)
+        return points.round(1).tolist()
 
     return {
-        **{"name": series.name, "gold": gold, "law": law, "widest": d.max()},
+        "name": series.name,
+        "gold": gold,
+        "law": law,
+        "widest": d.max(),
         "dots": placed(d, gain)[:: len(d) // MAX_DOTS + 1],
         "line": " ".join(f"{x},{y}" for x, y in placed(along, fitted)),
         "zero": round(HEIGHT * high / (high - low), 1),

@@ -95,16 +95,17 @@ def _groups(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
     for name, group in members.items():
         if groups and len(group) > room:
             break
-        prompt, row = (
-            _cut(MARKER.sub("<image>", _prompt(group[0].get("prompt", "")))),
-            str(group[0].get("row", "")),
+        first, samples = group[0], [_sample(record) for record in group[:room]]
+        groups.append(
+            {
+                "group": name,
+                "row": str(first.get("row", "")),
+                "prompt": _cut(MARKER.sub("<image>", _prompt(first.get("prompt", "")))),
+                "samples": samples,
+                "images": _images(first.get("images")),
+                "boxes": _boxes(first.get("true_boxes")),
+            }
         )
-        samples = [_sample(record) for record in group[:room]]
-        shown = {
-            "images": _images(group[0].get("images")),
-            "boxes": _boxes(group[0].get("true_boxes")),
-        }
-        groups.append({"group": name, "row": row, "prompt": prompt, "samples": samples} | shown)
         room -= len(samples)
     return groups
 

@@ -21,9 +21,8 @@ def metrics(series: Sequence[Series], notes: list[str]) -> bytes:
     for label, run in runs:
         by_step: dict[int, dict[str, float]] = {}
         for name, curve in run.curves.items():
-            for step, value in curve[
-                :, (curve[0] % stride == 0) | (curve[0] == run.step)
-            ].T.tolist():
+            is_kept = (curve[0] % stride == 0) | (curve[0] == run.step)
+            for step, value in curve[:, is_kept].T.tolist():
                 by_step.setdefault(int(step), {})[name] = value
         for step, values in sorted(by_step.items()):
             rows.append([label, run.name, run.seed, step, *map(values.get, names)])

@@ -14,12 +14,14 @@ import optax
 from flax import struct
 from jaxtyping import Array, Bool, Float, Int
 
+from rlx import compiling
 from rlx.data.packing import NO_SLOT, Packed
 from rlx.models import decoder
 from rlx.models.attention import TreeAttention
 from rlx.models.layers import Blueprint
+from rlx.models.reading import Reader, micro_batches
 from rlx.models.sight import see
-from rlx.types import Variables
+from rlx.types import Rollouts, Variables
 
 
 class Patch(NamedTuple):
@@ -27,6 +29,10 @@ class Patch(NamedTuple):
 
     values: Float[Any, "N H D"]
     chosen: Bool[Any, "N H"]
+
+    def __call__(self, rows: Packed) -> "Tapped":
+        """Makes it a `Reader.attention`."""
+        return Tapped(rows, self)
 
 
 class Tapped(struct.PyTreeNode):
@@ -59,21 +65,19 @@ class Tapped(struct.PyTreeNode):
         return (jnp.float32(mixed) * self.uses[..., None, None]).sum((0, 1))
 
 
-def head_sums(
-    blueprint: Blueprint, variables: Variables, rows: Packed, patch: Patch | None
-) -> Float[Array, "N H D"]:
-    """Each head's output before a target, summed over the rows' targets."""
-    seen = see(blueprint, variables, rows.sight)
-    return decoder.watched(blueprint, variables, rows.tokens, Tapped(rows, patch), seen)
+def head_means(reader: Reader, rollouts: Rollouts) -> Float[np.ndarray, "N H D"]:
+    """Each attention head's mean output, over the tokens that predict those in the mask."""
+    blueprint, arch = reader.blueprint, reader.blueprint.architecture
+    run = compiling.program(blueprint.layout, _head_sums, static_argnums=0)
+    total = np.zeros((arch.layers, arch.heads, arch.head_width), np.float32)
+    for rows in micro_batches(blueprint, reader.compute, rollouts, reader.meter):
+        total += np.asarray(run(blueprint, reader.variables, rows))
+    return total / max(int(rollouts.mask.sum()), 1)
 
 
-def patched_states(
-    blueprint: Blueprint, variables: Variables, rows: Packed, patch: Patch
-) -> Float[Array, "R L E"]:
-    """The last hidden state before each of the rows' targets."""
+def _head_sums(blueprint: Blueprint, variables: Variables, rows: Packed) -> Float[Array, "N H D"]:
     seen = see(blueprint, variables, rows.sight)
-    hidden, _ = decoder.forward(blueprint, variables, rows.tokens, Tapped(rows, patch), seen)
-    return jnp.take_along_axis(hidden, rows.sources[..., None], axis=1)
+    return decoder.watched(blueprint, variables, rows.tokens, Tapped(rows), seen)
 
 
 def choose_heads(
