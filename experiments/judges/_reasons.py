@@ -16,9 +16,9 @@ from scipy.optimize import linear_sum_assignment
 from rlx import data, judges, use
 from rlx.config import Component
 from rlx.judges import lessons
-from rlx.models.encoder import MINILM
 from rlx.rewards import judge_training, judged
 from rlx.rewards.batch import Groups
+from rlx.rewards.similarity import MINILM
 from rlx.testbed import copying
 
 LISTING = 'First list your reasons, the weightiest first, each on a line that starts with "- ".\n\n'

@@ -14,9 +14,9 @@ from rlx.config import Component
 from rlx.config.names import Column, EncoderName
 from rlx.data import lookup
 from rlx.data.replies import check_step_end, split_steps
-from rlx.models.encoder import MINILM
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.extraction import text_answers
+from rlx.rewards.similarity import MINILM
 from rlx.rewards.text import accepted_answers
 
 Kind = Literal["chamfer", "hausdorff", "assignment"]

@@ -21,9 +21,8 @@ from rlx.experiments._comparison import beside
 
 from rlx import Sweep, chain, credit, recipes, rewards, use
 from rlx.config.names import Column, EncoderName
-from rlx.models.encoder import MINILM
 from rlx.rewards.batch import Groups, batch_reward
-from rlx.rewards.similarity import sentence_cosine, token_match
+from rlx.rewards.similarity import MINILM, sentence_cosine, token_match
 from rlx.types import Rollouts, Scores
 
 HISTORY = 2000

@@ -25,9 +25,9 @@ from rlx import InputError, Sweep, data, losses, recipes, rewards, use, weighted
 from rlx.config import Share
 from rlx.config.names import ScorerName
 from rlx.models import heads
-from rlx.models.encoder import MINILM
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.extraction import code_blocks
+from rlx.rewards.similarity import MINILM
 from rlx.testbed import tables
 
 _WORDS = str.maketrans("abcxy<=>", "pqrvw-:+")

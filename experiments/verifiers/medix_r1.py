@@ -24,8 +24,8 @@ from rlx import Sweep, data, use
 from rlx.config import Component
 from rlx.config.names import EncoderName
 from rlx.judges import Case
-from rlx.models.encoder import MINILM
 from rlx.rewards.batch import Groups, batch_reward
+from rlx.rewards.similarity import MINILM
 from rlx.testbed import findings
 
 TAGGED = r"(?s)(?P<tag>[^<]*)<thinking>.*</thinking>\s*<answer>(?P<answer>.*)</answer>\s*"

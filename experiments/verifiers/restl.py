@@ -25,10 +25,10 @@ from rlx.experiments.verifiers import _requirements
 
 from rlx import Sweep, data, losses, use, weighted
 from rlx.config.names import EncoderName
-from rlx.models.encoder import MINILM
 from rlx.recipes import piped
 from rlx.rewards import learned
 from rlx.rewards.batch import Groups, batch_reward
+from rlx.rewards.similarity import MINILM
 
 WEIGHTS = {"atoms": 0.2, "meaning": 0.25, "length": 0.35, "symbols": 0.2}
 

@@ -23,9 +23,9 @@ from rlx.experiments._vision import BASE, compared, in_tags, last, on_task
 
 from rlx import Sweep, data, use, weighted
 from rlx.config.names import EncoderName
-from rlx.models.encoder import MINILM
 from rlx.rewards import tables
 from rlx.rewards.batch import Groups, batch_reward
+from rlx.rewards.similarity import MINILM
 from rlx.testbed import shapes
 from rlx.testbed.shapes import slip
 

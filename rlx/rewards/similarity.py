@@ -11,7 +11,7 @@ from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.extraction import text_answers
 from rlx.rewards.text import accepted_answers
 
-__all__ = ["sentence_cosine", "token_match"]
+__all__ = ["MINILM", "sentence_cosine", "token_match"]
 
 
 @batch_reward()
