@@ -9,7 +9,7 @@ import jax
 from rlx import hosts, losses
 from rlx.config import Component, Weighted
 from rlx.config.names import Column, named
-from rlx.data import comparisons
+from rlx.data import stacking
 from rlx.data.comparisons import Example
 from rlx.data.rows import Row
 from rlx.errors import InputError
@@ -77,8 +77,8 @@ class OnlineModel:
             raise InputError(f"A row from {self.key}.examples: {error}") from None
         if not (examples := [each.example for each in encoded if each.example]):
             return trained, []
-        count, examples = len(examples), comparisons.to_power_of_two(examples)
-        fixed = self.scorer.read_fixed(examples, comparisons.group_size(examples))
+        count, examples = len(examples), stacking.to_power_of_two(examples)
+        fixed = self.scorer.read_fixed(examples, stacking.group_size(examples))
         gradient = self.learner.gradients(trained[0], examples, fixed, key, step)
         params, moments, metrics = self.learner.descend(*trained, gradient)
         return (params, moments), [metrics | {"rows": count}]

@@ -11,7 +11,7 @@ import numpy as np
 
 from rlx import hosts, losses
 from rlx.config import Component, Weighted
-from rlx.data import comparisons
+from rlx.data import stacking
 from rlx.data.batches import PromptReader, Prompts
 from rlx.data.comparisons import Example
 from rlx.errors import InputError
@@ -132,16 +132,16 @@ class RewardModel:
         if self.held_out is None:
             return None
         examples, own = self.held_out.examples, self.settings.evaluation
-        size, verdicts, losses = comparisons.group_size(examples), list[Verdict](), []
+        size, verdicts, losses = stacking.group_size(examples), list[Verdict](), []
         for part, fixed in self._held_out_batches:
             fixed = fixed | self.learner.mismatched(state.params, part, size)
             verdict = self.scorer.verdict(state.params, part, size, fixed)
-            loss = self.learner.loss(verdict, comparisons.stack_labels(part, size))["loss"]
+            loss = self.learner.loss(verdict, stacking.stack_labels(part, size))["loss"]
             losses.append((loss, sum(bool(example.completions) for example in part)))
             verdicts.append(verdict.replace(features=verdict.seen.replace(mismatched=None)))
         whole = jax.tree.map(lambda *parts: np.concatenate(parts)[: len(examples)], *verdicts)
         rows = list(hosts.merge(self.held_out.rows).values())
-        judged = metrics.Judged(whole, comparisons.stack_labels(examples, size), rows)
+        judged = metrics.Judged(whole, stacking.stack_labels(examples, size), rows)
         found, records = self.describe(judged, list(hosts.merge(self.held_out.places).values()))
         found["loss"] = sum(loss * count for loss, count in losses) / len(examples)
         for measure in own.measures.values():
@@ -166,7 +166,7 @@ class RewardModel:
         """All of one shape, with the features that no training changes."""
         assert self.held_out
         examples, count = self.held_out.examples, self.settings.batch_size
-        size, filled = comparisons.group_size(examples), examples + [Example()] * count
+        size, filled = stacking.group_size(examples), examples + [Example()] * count
         parts = [filled[start : start + count] for start in range(0, len(examples), count)]
         return [(part, self.scorer.read_fixed(part, size)) for part in parts]
 

@@ -13,8 +13,9 @@ from rlx.experiments.reward_models import charm, crome, gan_rm, polar, rbs, skyw
 
 from rlx import InputError, data, heads, losses, recipes, use, weighted
 from rlx.config import Component, Weighted, parse
-from rlx.data.comparisons import Example, stack_labels
+from rlx.data.comparisons import Example
 from rlx.data.labels import completions_of, labels_of
+from rlx.data.stacking import stack_labels
 from rlx.evals.scorers import Judged
 from rlx.jobs.base import parse_settings
 from rlx.rewards import learned

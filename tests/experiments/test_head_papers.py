@@ -24,8 +24,9 @@ from scipy import integrate, special, stats
 
 from rlx import InputError, heads, losses, optimizers, recipes
 from rlx.config import Component
-from rlx.data.comparisons import Example, stack_labels
+from rlx.data.comparisons import Example
 from rlx.data.labels import Labelled, Pair, labels_of
+from rlx.data.stacking import stack_labels
 from rlx.evals import scorers
 from rlx.jobs.base import parse_settings
 from rlx.types import Channel, Rollouts

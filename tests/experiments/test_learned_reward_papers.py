@@ -15,7 +15,7 @@ from rlx.experiments.verifiers import _requirements, restl
 
 from rlx import InputError, heads, losses, recipes, testbed
 from rlx.config import Component, parse
-from rlx.data import comparisons, labels
+from rlx.data import comparisons, labels, stacking
 from rlx.data.replies import ReplySettings
 from rlx.jobs.base import parse_settings
 from rlx.rewards import learned
@@ -55,7 +55,7 @@ def one_pair():
 
 def stacked(rows):
     examples = [comparisons.Example(labels=labels.labels_of(row)) for row in rows]
-    return comparisons.stack_labels(examples, 2)
+    return stacking.stack_labels(examples, 2)
 
 
 def loss_of(term, verdict, given):
@@ -189,7 +189,7 @@ def test_cooper_learns_from_the_first_accepted_sample_and_its_rewrite():
     assert "completion" not in rows[0]
     # A third pair with a gap of -5 has no labels, like the padding that fills a batch.
     examples = [comparisons.Example(labels=labels.labels_of(row)) for row in rows]
-    given = comparisons.stack_labels([*examples, comparisons.Example()], 2)
+    given = stacking.stack_labels([*examples, comparisons.Example()], 2)
     verdict = Verdict(np.float32([[2, 0], [0, 0], [-5, 0]]))
     close(loss_of(online.loss["preference"], verdict, given), 0.4100)
 

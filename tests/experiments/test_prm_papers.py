@@ -16,7 +16,7 @@ from scipy.special import expit, logit, logsumexp
 import rlx
 from rlx import InputError, data, recipes, use, weighted
 from rlx.config import Component, parse
-from rlx.data import comparisons, solutions
+from rlx.data import comparisons, solutions, stacking
 from rlx.data.chat import open_chat
 from rlx.data.forced import Forced, force
 from rlx.evals.scorers import Judged
@@ -38,7 +38,7 @@ def judged(rows, chances, **fields):
     examples = [comparisons.Example(labels=solutions.labels_of(row, False)) for row in rows]
     seen = Features(np.int32(~np.isnan(chances)), np.zeros((*chances.shape, 1), np.float32))
     verdict = Verdict(np.nan_to_num(logit(chances)), features=seen, **fields)
-    return Judged(verdict, comparisons.stack_labels(examples, chances.shape[1]), rows)
+    return Judged(verdict, stacking.stack_labels(examples, chances.shape[1]), rows)
 
 
 def fed(config, rows, folder):

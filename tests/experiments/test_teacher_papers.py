@@ -20,7 +20,7 @@ from scipy.stats import kendalltau
 
 import rlx
 from rlx import InputError, credit, losses, recipes, rewards, use
-from rlx.data import comparisons, demonstrations
+from rlx.data import comparisons, demonstrations, stacking
 from rlx.data.chat import open_chat
 from rlx.data.forced import Forced, force
 from rlx.data.labels import labels_of
@@ -179,7 +179,7 @@ def test_cream_worked_example():
     (pair,) = cream.soft_pairs([ranked([4, 3, 2, 1], [3, 4, 1, 2])])
     assert (pair["chosen"], pair["rejected"]) == ("a", "d")
     close(pair["preference"], 0.6667)
-    labels = comparisons.stack_labels([comparisons.Example(labels=labels_of(pair))], 2)
+    labels = stacking.stack_labels([comparisons.Example(labels=labels_of(pair))], 2)
 
     @jax.jit
     @jax.value_and_grad

@@ -6,7 +6,7 @@ from scipy.special import expit, log_expit
 
 from rlx import losses, use
 from rlx.config import Weighted, parse
-from rlx.data import comparisons, labels
+from rlx.data import comparisons, labels, stacking
 from rlx.evals import scorers
 from rlx.verdicts import Features, Verdict
 
@@ -17,7 +17,7 @@ PAIR = {"prompt": "p", "chosen": "a", "rejected": "b"}
 
 def given(*rows):
     examples = [comparisons.Example(labels=labels.labels_of(row)) for row in rows]
-    return comparisons.stack_labels(examples, 3)
+    return stacking.stack_labels(examples, 3)
 
 
 def loss(term, row, members=None):

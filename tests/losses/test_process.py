@@ -5,8 +5,9 @@ from scipy import stats
 
 from rlx import losses
 from rlx.config import Component
-from rlx.data.comparisons import Example, stack_labels
+from rlx.data.comparisons import Example
 from rlx.data.solutions import labels_of
+from rlx.data.stacking import stack_labels
 from rlx.models import heads
 from rlx.verdicts import Features, Verdict
 

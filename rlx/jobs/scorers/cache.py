@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rlx.data import comparisons
+from rlx.data import stacking
 from rlx.data.batches import Prompts
 from rlx.data.comparisons import Example
 from rlx.data.order import Stream
@@ -31,7 +31,7 @@ class FeatureCache:
 
     def of(self, batch: Prompts) -> Found:
         rows = list(map(self._row, batch.indices))
-        size = comparisons.group_size(batch.examples)
+        size = stacking.group_size(batch.examples)
 
         def widened(name: str, x: np.ndarray) -> np.ndarray:
             missing = 0 if name == "prompt" else size - len(x)
@@ -52,7 +52,7 @@ class FeatureCache:
         indices = dict.fromkeys(map(self._stream.index, positions))
         rows = self._read([n for n in indices if self._homes.setdefault(n, block) == block])
         examples = rows.examples + [Example()] * (self._block - len(rows.examples))
-        found = self._compute(examples, comparisons.group_size(examples))
+        found = self._compute(examples, stacking.group_size(examples))
         for b, (index, example) in enumerate(zip(rows.indices, examples, strict=False)):
             count = len(example.completions)
             own = {name: x[b] if name == "prompt" else x[b, :count] for name, x in found.items()}

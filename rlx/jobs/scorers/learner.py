@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool
 
 from rlx import compiling, losses
 from rlx.config import Component
-from rlx.data import comparisons, labels, solutions
+from rlx.data import comparisons, labels, solutions, stacking
 from rlx.data.batches import Encoded
 from rlx.data.comparisons import Example
 from rlx.data.image_tokens import first_tokens
@@ -69,9 +69,9 @@ class ScorerLearner(Descent):
     def __init__(
         self, scorer: Scorer, loss: Mapping[str, Component], optimizer: Component, like: Example
     ) -> None:
-        self.scorer, self.terms, size = scorer, active(loss), comparisons.group_size([like])
+        self.scorer, self.terms, size = scorer, active(loss), stacking.group_size([like])
         self._like = scorer.features([like], size, {})
-        self._check(comparisons.stack_labels([like], size))
+        self._check(stacking.stack_labels([like], size))
         super().__init__(
             scorer.layout,
             scorer.abstract(self._like),
@@ -103,7 +103,7 @@ class ScorerLearner(Descent):
         meanwhile: Callable[[], object] = lambda: None,
     ) -> Gradient:
         """`fixed` has the features that no training changes."""
-        scorer, backbone, size = self.scorer, self.scorer.backbone, comparisons.group_size(examples)
+        scorer, backbone, size = self.scorer, self.scorer.backbone, stacking.group_size(examples)
         frozen, everyone = {} if scorer.is_frozen else scorer.frozen, np.ones(len(examples), bool)
         known = fixed | self.mismatched(params, examples, size)
         parts: Sequence[Any] = [(None, None)]
@@ -117,7 +117,7 @@ class ScorerLearner(Descent):
         if is_coupled:
             known |= scorer.pool(backbone, frozen | params, parts, (len(examples), size))
         features = scorer.features(examples, size, known)
-        batch = self.layout.put((features, comparisons.stack_labels(examples, size, step)))
+        batch = self.layout.put((features, stacking.stack_labels(examples, size, step)))
         grads, sums = self.zeros(params), list[Any]()
         for n, (rows, present) in enumerate(parts):
             counted = everyone if is_coupled or present is None else present.any(1)
@@ -157,7 +157,7 @@ class ScorerLearner(Descent):
         swapped += [Example()] * (len(examples) - len(real))
         ratios = scorer.read(scorer.frozen | params, swapped, size)["logprobs"]
         ratios = ratios - scorer.read_reference(swapped, size)["reference"]
-        return {"mismatched": ratios[comparisons.stack_lengths(swapped, size) > 0].mean()}
+        return {"mismatched": ratios[stacking.stack_lengths(swapped, size) > 0].mean()}
 
     def loss(self, verdict: Verdict, given: Labels) -> dict[str, float]:
         """The loss and its logs, of a verdict that has been given."""

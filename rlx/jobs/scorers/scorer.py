@@ -13,7 +13,7 @@ from rlx.checkpoints import read_flat
 from rlx.compiling import program
 from rlx.config import Component
 from rlx.config.names import Column, Word, named
-from rlx.data import comparisons, labels
+from rlx.data import comparisons, labels, stacking
 from rlx.data.chat import Chat, Prompt
 from rlx.data.columns import as_text
 from rlx.data.comparisons import Example
@@ -132,7 +132,7 @@ class Scorer:
 
     def features(self, examples: Sequence[Example], size: int, found: Found) -> Features:
         """With fillers for all that is not `found`, and for completions that do not exist."""
-        lengths, width = comparisons.stack_lengths(examples, size), self.backbone.width
+        lengths, width = stacking.stack_lengths(examples, size), self.backbone.width
         each = lengths.shape
         shapes = {"prompt": (each[0], width), "logprobs": each, "reference": each, "mismatched": ()}
         shapes = {name: shape for name, shape in shapes.items() if name in self.reads}
@@ -141,8 +141,8 @@ class Scorer:
         # Not zeros, at which a norm has no gradient.
         fields: Any = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
         if self.settings.backbone.critique.request:
-            fields["predicted"] = comparisons.stack_predicted(examples, size)
-        columns: Any = comparisons.stack_columns(examples, size)
+            fields["predicted"] = stacking.stack_predicted(examples, size)
+        columns: Any = stacking.stack_columns(examples, size)
         return merged(Features(lengths, **fields, columns=columns), found, lengths > 0, np)  # type: ignore[arg-type]
 
     def read(self, variables: Variables, examples: Sequence[Example], size: int) -> Found:

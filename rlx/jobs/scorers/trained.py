@@ -12,7 +12,7 @@ from jaxtyping import Bool, Float
 
 from rlx import hosts
 from rlx.compiling import program
-from rlx.data import comparisons
+from rlx.data import stacking
 from rlx.data.chat import Chat
 from rlx.data.comparisons import Example
 from rlx.data.rows import Row
@@ -122,9 +122,9 @@ class TrainedScorer:
         for start in range(0, len(rows), count):
             own = solutions[start : start + count]
             examples = fitting[start : start + count] + [Example()] * (count - len(own))
-            size = comparisons.group_size([*examples, Example((), [()] * max(map(len, own)))])
+            size = stacking.group_size([*examples, Example((), [()] * max(map(len, own)))])
             verdict = scorer.verdict(self.params, examples, size, scorer.read_fixed(examples, size))
-            whole = _where(comparisons.stack_lengths(examples, size) > 0, verdict)
+            whole = _where(stacking.stack_lengths(examples, size) > 0, verdict)
             for b, steps in enumerate(own):
                 found.append(jax.tree.map(operator.itemgetter((b, slice(len(steps)))), whole))
         return found
@@ -149,12 +149,10 @@ class TrainedScorer:
             mine = {
                 b: scorer.example(rows[b], completions[b], critiques=critiques[b]) for b in places
             }
-        examples = comparisons.to_power_of_two(
-            list(map(self._readable, hosts.merge(mine).values()))
-        )
+        examples = stacking.to_power_of_two(list(map(self._readable, hosts.merge(mine).values())))
         size = max(map(len, completions))
         verdict = scorer.verdict(self.params, examples, size, scorer.read_fixed(examples, size))
-        exists = comparisons.stack_lengths(examples, size) > 0
+        exists = stacking.stack_lengths(examples, size) > 0
         if verdict.gaps is not None:  # Its rewards are relative to the others in the group.
             exists &= exists.sum(1, keepdims=True) > 1
         seen = verdict.seen.replace(mismatched=None)
