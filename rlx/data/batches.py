@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping, Sequence, Sized
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from pydantic import PositiveInt
@@ -83,16 +83,26 @@ class Prompts:
         )
 
 
+class Reading(Protocol):
+    """What a model can be given."""
+
+    @property
+    def vocab(self) -> int: ...
+
+    @property
+    def sees(self) -> bool:
+        """Whether it has a vision tower."""
+
+
 @dataclasses.dataclass(frozen=True)
 class PromptReader:
     """Tokenises rows. `encode` raises `InputError` for a row that the job cannot use."""
 
     encode: Callable[[Row], Encoded]
     settings: PromptSettings
-    vocab: int
+    model: Reading
     noun: str = "prompt"  # What a row's tokens are called in messages.
     frame: Callable[[Size], Size] | None = None  # From an image's size to its coordinates.
-    sees: bool = False  # Whether the model has a vision tower.
 
     def checking(self, check: Callable[[Row], object]) -> "PromptReader":
         """One that also refuses the rows for which `check` raises."""
@@ -174,14 +184,14 @@ class PromptReader:
             if not isinstance(row, dict):
                 raise InputError(f"A row should be a dict with a `prompt`, not {row!r:.60}.")
             row = attach(row, self.settings.images, self.frame)
-            if self.sees:
+            if self.model.sees:
                 check_filled(row)
             if not row.get("prompt"):
                 raise InputError(f"The row has no prompt. Its columns: {', '.join(row)}.")
             encoded = self.encode(row)
             if not (tokens := encoded.tokens):
                 raise InputError("The prompt has no tokens.")
-            if max(tokens) >= self.vocab:
+            if max(tokens) >= self.model.vocab:
                 raise InputError(f"The {self.noun} has token {max(tokens)}, which the model lacks.")
             if encoded.usable and len(tokens) > limit and self.settings.too_long == "refuse":
                 raise InputError(

@@ -61,10 +61,7 @@ class Actor:
         self.rewards, self.sources = settings.rewards, settings.reward_sources
         self.model = Model(settings, settings.prompts, settings.longest_sequence, trains)
         blueprint, chat, sampling = self.model.blueprint, self.model.chat, settings.sampling
-        vocab, sees = blueprint.architecture.vocab, bool(chat.imager)
-        self.reader = PromptReader(
-            self._encode, settings.prompts, vocab, frame=chat.frame, sees=sees
-        )
+        self.reader = PromptReader(self._encode, settings.prompts, self.model, frame=chat.frame)
         users, grading = settings.model_users, settings.grading
         self.shelf = Shelf(users, self.model, settings, sampling.temperature, online)
         self.judges = JudgeModels(users, settings, grading.endpoints, cleanup, self.model)

@@ -66,6 +66,7 @@ class Model:
                 imager,
                 prompts.images.unseen == "drop",
             )
+        self.vocab, self.sees = self.blueprint.architecture.vocab, bool(self.chat.imager)
         self.meter = Meter(functools.partial(flops.peak, self.blueprint))
 
     @functools.cached_property

@@ -83,8 +83,7 @@ class RewardModel:
                 "positions."
             )
         each = functools.partial(encode, scorer, limit if settings.truncate else None)
-        vocab, sees = scorer.backbone.vocab, scorer.backbone.sees
-        self.reader = PromptReader(each, settings.prompts, vocab, "conversation", sees=sees)
+        self.reader = PromptReader(each, settings.prompts, scorer.backbone, "conversation")
         self.batches, stream = self.feed.batches(self.reader), self.feed.stream
         read = functools.partial(self.reader.read, stream.rows)
         self.cache = FeatureCache(stream, settings.batch_size, read, scorer.read_fixed)

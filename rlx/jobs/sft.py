@@ -57,9 +57,7 @@ class SFT:
             blueprint, settings.compute, settings.loss, settings.optimizer, meter=self.model.meter
         )
         encode = functools.partial(demonstrations.encode, self.model.chat, settings.turns)
-        vocab = blueprint.architecture.vocab
-        sees = bool(self.model.chat.imager)
-        self.reader = PromptReader(encode, settings.prompts, vocab, "conversation", sees=sees)
+        self.reader = PromptReader(encode, settings.prompts, self.model, "conversation")
         self.batches = self.feed.batches(self.reader)
 
     def survey(self) -> None:

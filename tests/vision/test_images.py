@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 import struct
+import types
 import zlib
 
 import numpy as np
@@ -44,7 +45,8 @@ def halves(source):
 
 def read(rows, **settings):
     own = PromptSettings(images=ImageSettings(**settings))
-    found = PromptReader(lambda row: Encoded([1]), own, 9).read(rows, range(len(rows)))
+    model = types.SimpleNamespace(vocab=9, sees=False)
+    found = PromptReader(lambda row: Encoded([1]), own, model).read(rows, range(len(rows)))
     return list(found.rows.values())
 
 
