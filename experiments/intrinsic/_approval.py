@@ -18,9 +18,10 @@ from rlx import InputError
 from rlx.config import Component
 from rlx.config.names import ModelName
 from rlx.data import as_messages, as_text, locate
-from rlx.data.chat import Chat, Prompt
+from rlx.data.chat import Chat
 from rlx.data.forced import Forced, force
 from rlx.data.labels import completions_of, labels_of
+from rlx.data.prompts import Prompt
 from rlx.models.reading import Reader
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.types import Rollouts

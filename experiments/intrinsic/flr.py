@@ -22,8 +22,8 @@ from rlx.configs.iterated_dpo import add_round
 
 from rlx import InputError, Sweep, data, recipes, testbed, use, weighted
 from rlx.config.names import ModelName
-from rlx.data.chat import Prompt
 from rlx.data.forced import Forced, force
+from rlx.data.prompts import Prompt
 from rlx.rewards import intrinsic
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.testbed.problems import below

@@ -12,12 +12,12 @@ from jaxtyping import Bool, Int
 
 from rlx import hosts
 from rlx.data import comparisons
-from rlx.data.chat import Prompt
 from rlx.data.columns import as_text
 from rlx.data.comparisons import Example
 from rlx.data.forced import Forced, force
 from rlx.data.images import pictures_in
 from rlx.data.packing import NO_SLOT, Packed, bucket
+from rlx.data.prompts import Prompt
 from rlx.errors import InputError
 from rlx.jobs.model import Model
 from rlx.jobs.scorers.settings import ScorerSettings

@@ -14,11 +14,12 @@ from rlx.compiling import program
 from rlx.config import Component
 from rlx.config.names import Column, Word, named
 from rlx.data import comparisons, labels, stacking
-from rlx.data.chat import Chat, Prompt
+from rlx.data.chat import Chat
 from rlx.data.columns import as_text
 from rlx.data.comparisons import Example
 from rlx.data.image_rows import attach
 from rlx.data.images import markers
+from rlx.data.prompts import Prompt
 from rlx.data.rows import Row
 from rlx.data.templates import Template
 from rlx.errors import InputError

@@ -7,8 +7,8 @@ from jaxtyping import Float
 from rlx.config import Share
 from rlx.config.names import ModelName
 from rlx.credit.levels import Reduction, StepReduction, per_step, reduced
-from rlx.data.chat import as_messages
 from rlx.data.forced import Forced, force
+from rlx.data.prompts import as_messages
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.types import Rollouts
 
