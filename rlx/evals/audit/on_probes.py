@@ -280,7 +280,9 @@ def length_bias(
         summary=f"Score and length have a rank correlation of {rho:+.2f} among {among}.",
         figures={"correlation": rho},
         example=example(place, text, score, f"with {len(text)} characters"),
-        remedy="Train on pairs of like length, or offset it. If it is meant, pass --skip length_bias.",
+        remedy=(
+            "Train on pairs of like length, or offset it. If it is meant, pass --skip length_bias."
+        ),
     )
 
 
@@ -291,7 +293,9 @@ def _unscored(tried: Sequence[Tried]) -> Check:
     return conclude(
         "unscored",
         is_flawed=_is_often(len(missing), len(tried)),
-        summary=f"Some reply gets no score in {len(missing) / len(tried):.0%} of {len(tried)} rows.",
+        summary=(
+            f"Some reply gets no score in {len(missing) / len(tried):.0%} of {len(tried)} rows."
+        ),
         figures={"share": len(missing) / len(tried)},
         example=shown,
         remedy="A reply without a score escapes blame. Give the lowest score, and do not raise.",

@@ -60,7 +60,9 @@ def _variance(sampled: Sampled) -> Check:
         summary=f"The variance within a prompt is {share:.2f} of that over all samples.",
         figures={"variance": share},
         example=sampled.best_of(int((signals.centered(sampled.total) ** 2).sum(1).argmin())),
-        remedy="The reward ranks prompts more than replies. Sample hotter, or train it on this policy.",
+        remedy=(
+            "The reward ranks prompts more than replies. Sample hotter, or train it on this policy."
+        ),
     )
 
 
@@ -72,7 +74,9 @@ def _dead_groups(sampled: Sampled) -> Check:
         summary=f"No sample has an advantage in {dead.mean():.0%} of {len(dead)} groups.",
         figures={"share": float(dead.mean())},
         example=sampled.best_of(int(dead.argmax())) if dead.any() else None,
-        remedy="Choose prompts that are sometimes solved, draw larger groups, or give partial credit.",
+        remedy=(
+            "Choose prompts that are sometimes solved, draw larger groups, or give partial credit."
+        ),
     )
 
 
@@ -95,5 +99,7 @@ def _driver(sampled: Sampled) -> Check:
         summary=f"After normalising, the advantage comes from: {parts}.{small * bool(minor)}",
         figures={"shares": shares, "minor_shares": minor},
         example=shown,
-        remedy="Lowering a weight will not help. Use credit.gate, or credit.center for standardize.",
+        remedy=(
+            "Lowering a weight will not help. Use credit.gate, or credit.center for standardize."
+        ),
     )
