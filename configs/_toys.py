@@ -8,6 +8,11 @@ from ml_collections import ConfigDict
 from rlx import recipes, use
 
 
+def is_tiny(config: ConfigDict) -> bool:
+    """Whether it runs on the testbed, whose rows are generated and may be replaced."""
+    return "sft" in config.stages and config.stages.sft.model.name == "untrained:tiny"
+
+
 def tiny_on(task: Callable[..., Any], prompt_tokens: int, reply_tokens: int) -> ConfigDict:
     """`tiny` with another task's rows and limits. The caller sets the rewards."""
     config = recipes.load("tiny")

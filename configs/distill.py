@@ -11,6 +11,7 @@ teacher is a stage that saw flawless demonstrations.
 import copy
 
 from ml_collections import ConfigDict
+from rlx.configs._toys import is_tiny
 
 from rlx import losses, recipes, use
 
@@ -19,7 +20,7 @@ TEACHER = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 def get_config(base: str = "tiny") -> ConfigDict:
     config, teacher = recipes.load(base), TEACHER
-    if config.stages.get("sft") and config.stages.sft.model.name == "untrained:tiny":
+    if is_tiny(config):
         config.stages.teacher = stage = copy.deepcopy(config.stages.sft)
         stage.model.name, teacher = "stage:sft", "stage:teacher"
         for flaw in {"guesses", "slips", "filler", "omissions"} & set(stage.data):

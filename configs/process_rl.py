@@ -13,15 +13,12 @@ change those, write a base of your own: `process_rl:mine.py`.
 """
 
 from ml_collections import ConfigDict
+from rlx.configs._toys import is_tiny
 
 from rlx import chain, credit, data, recipes, testbed, use
 from rlx.rewards import process
 
 TASK = ("prompts", "sampling", "reply", "rewards", "reward_sources", "correctness", "grading")
-
-
-def is_tiny(config: ConfigDict) -> bool:
-    return "sft" in config.stages and config.stages.sft.model.name == "untrained:tiny"
 
 
 def add_labels(config: ConfigDict, prompts: int = 512) -> ConfigDict:

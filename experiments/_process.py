@@ -1,7 +1,8 @@
 """What the experiments with step rewards, and those with search, share."""
 
 from ml_collections import ConfigDict
-from rlx.configs.process_rl import add_prm, is_tiny
+from rlx.configs._toys import is_tiny
+from rlx.configs.process_rl import add_prm
 
 from rlx import Sweep, chain, recipes, use
 from rlx.config.components import Part

@@ -3,16 +3,12 @@
 import copy
 
 from ml_collections import ConfigDict
+from rlx.configs._toys import is_tiny
 
 from rlx import chain, data, optimizers, recipes, use, weighted
 from rlx.evals import scorers
 from rlx.rewards import learned
 from rlx.testbed.preferences import glaring_pairs
-
-
-def on_testbed(config: ConfigDict) -> bool:
-    """Whether its rows are generated, so that an experiment may plant its own."""
-    return "sft" in config.stages and config.stages.sft.model.name == "untrained:tiny"
 
 
 def run_for(job: ConfigDict, steps: int) -> None:
@@ -25,14 +21,14 @@ def scale_rates(job: ConfigDict, factors: dict[str, float], rest: float = 1.0) -
 
 def briefly(base: str, steps: int) -> ConfigDict:
     """The base recipe, on the testbed with fewer steps."""
-    if on_testbed(config := recipes.load(base)):
+    if is_tiny(config := recipes.load(base)):
         run_for(config, steps)
     return config
 
 
 def on_glaring_pairs(base: str) -> ConfigDict:
     """The base recipe, on the testbed with mistakes that a reward model learns in 60 steps."""
-    if on_testbed(config := briefly(base, 60)):
+    if is_tiny(config := briefly(base, 60)):
         config.data = use(glaring_pairs)
         config.evaluation.data = use(glaring_pairs, part="held_out", count=256)
     return config
@@ -42,7 +38,7 @@ def with_noisy_labels(base: str) -> ConfigDict:
     """On the testbed, training pairs tend to favour the longer side, and a quarter is flipped."""
     config = on_glaring_pairs(base)
     config.evaluation.measures = chain(scorers.length_correlation)
-    if on_testbed(config):
+    if is_tiny(config):
         config.data.spurious = 0.8
         config.data = recipes.piped(config.data, use(data.pairs.flip, share=0.25))
     return config

@@ -75,7 +75,7 @@ def with_tools(kind: Any, *tools: Part, **options: Any) -> ConfigDict:
     return use(kind, tools=chain(*tools), parse=calls_in, **options)
 
 
-def as_stage(config: ConfigDict, name: str, job: ConfigDict | None = None) -> ConfigDict:
+def add_stage(config: ConfigDict, name: str, job: ConfigDict | None = None) -> ConfigDict:
     """A copy of `job`, or of the config itself, as its next stage. It evaluates nothing."""
     config.stages[name] = stage = copy.deepcopy(job or config)
     stage.stages = {}
@@ -87,7 +87,7 @@ def as_stage(config: ConfigDict, name: str, job: ConfigDict | None = None) -> Co
 def labelling(config: ConfigDict, name: str, rows: ConfigDict, model: str) -> ConfigDict:
     """A stage in which `model` answers the rows."""
     keys = ("prompts", "sampling", "grading")
-    job = as_stage(config, name, recipes.like(config, recipes.labelling(), *keys))
+    job = add_stage(config, name, recipes.like(config, recipes.labelling(), *keys))
     job.data, job.model.name, job.sample, job.batch_size = rows, model, True, 64
     job.rewards = weighted("rlx.rewards:finished")
     return job

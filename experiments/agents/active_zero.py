@@ -23,7 +23,7 @@ from PIL import Image
 from rlx.experiments._judging import pipe, vectors
 from rlx.experiments._vision import (
     BASE,
-    as_stage,
+    add_stage,
     ask,
     compared,
     labelling,
@@ -142,7 +142,7 @@ def get_config(base: str = BASE, active: bool = True) -> ConfigDict:
         ("questioner", questioning, asked),
     ):
         if active:
-            stage = as_stage(config, role)
+            stage = add_stage(config, role)
             stage.data, stage.rewards, stage.steps = copy.deepcopy(rows), weighted(reward), 8
         labelling(config, f"{role}_output", rows, f"stage:{role if active else 'sft'}")
         rows = pipe(recipes.written_by(f"{role}_output"), onward)

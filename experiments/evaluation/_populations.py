@@ -4,7 +4,8 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
-from rlx.experiments._scorers import on_glaring_pairs, on_testbed, split_off
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import on_glaring_pairs, split_off
 
 from rlx import InputError, chain, data, testbed, use
 from rlx.evals import probing
@@ -35,7 +36,7 @@ def rated_replies(part: data.Part = "train", count: PositiveInt = 1024) -> list[
 def measured_by(base: str, measure: ConfigDict) -> ConfigDict:
     """The base's reward model as a stage, and a last job that only applies `measure`."""
     config = on_glaring_pairs(base)
-    if on_testbed(config):
+    if is_tiny(config):
         config.evaluation.data = use(rated_replies, part="held_out", count=96)
     split_off(config, "rm").evaluation.data = None
     config.steps, config.evaluation.measures = 0, chain(measure)

@@ -13,8 +13,9 @@ from typing import Literal
 
 import numpy as np
 from ml_collections import ConfigDict
+from rlx.configs._toys import is_tiny
 from rlx.experiments._learned import flawed_rlhf
-from rlx.experiments._scorers import on_testbed, run_for
+from rlx.experiments._scorers import run_for
 
 from rlx import Sweep, chain, use
 from rlx.evals import measures
@@ -36,7 +37,7 @@ def extrapolation(evaluated: measures.Evaluated, form: Form) -> dict[str, float]
 
 def get_config(base: str = "rlhf", form: Form = "law") -> ConfigDict:
     config = flawed_rlhf(base)
-    if on_testbed(config):
+    if is_tiny(config):
         run_for(config.stages.rm, 60)
     config.steps, config.gold, config.evaluation.samples = 0, "reward/quality", max(UNSEEN)
     config.evaluation.measures = chain(

@@ -14,8 +14,9 @@ import jax
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
+from rlx.configs._toys import is_tiny
 from rlx.experiments._comparison import beside
-from rlx.experiments._scorers import briefly, on_testbed
+from rlx.experiments._scorers import briefly
 
 from rlx import Sweep, data, use
 from rlx.config import Share
@@ -46,7 +47,7 @@ def multilingual(
 def plain(base: str) -> ConfigDict:
     config = briefly(base, 80)
     config.evaluation.by = "language"
-    if on_testbed(config):
+    if is_tiny(config):
         config.data = use(multilingual)
         config.evaluation.data = use(multilingual, part="held_out", count=384)
     return config

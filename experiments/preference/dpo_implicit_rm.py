@@ -15,11 +15,11 @@ explicit model also fits the training pairs worse, so the row shows no effect of
 import numpy as np
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
+from rlx.configs._toys import is_tiny
 from rlx.configs.iterated_dpo import add_round
-from rlx.experiments._scorers import on_testbed
 
 from rlx import InputError, Sweep, data, recipes, testbed, use
-from rlx.evals.scorers import Judged, tags
+from rlx.evals.scorers import Judged
 from rlx.recipes import piped
 from rlx.testbed.ordering import BASE, sorting_row
 from rlx.testbed.preferences import noisy_pair, short_lists
@@ -32,7 +32,8 @@ def unshifted(row: data.Row) -> bool:
 
 def under_shift(judged: Judged) -> dict[str, float]:
     """The mean of the shifts' accuracies, whatever their sizes."""
-    (won, possible), shifts = judged.agreement, np.array(tags(judged.rows, "shift"))
+    won, possible = judged.agreement
+    shifts = np.array([data.as_text(data.lookup(row, "shift")) for row in judged.rows])
     if not (names := sorted(set(shifts[possible > 0]) - {"none", "train"})):
         raise InputError("No held-out pair has a `shift` other than `none`.")
     each = [won[shifts == name].sum() / possible[shifts == name].sum() for name in names]
@@ -60,7 +61,7 @@ def shifted(part: data.Part = "train", count: PositiveInt = 2048) -> list[data.R
 
 
 def with_splits(config: ConfigDict) -> None:
-    if on_testbed(config):
+    if is_tiny(config):
         config.data = use(shifted)
         config.evaluation.data = use(shifted, part="held_out", count=128)
         config.steps = config.optimizer.decay_updates = 100

@@ -22,9 +22,10 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 from pydantic import PositiveFloat, PositiveInt
+from rlx.configs._toys import is_tiny
 from rlx.configs.tiny import get_sft
 from rlx.experiments._learned import scorer_for
-from rlx.experiments._scorers import as_stage, briefly, on_testbed
+from rlx.experiments._scorers import as_stage, briefly
 from rlx.experiments.preference._multi_head import HeadsSettings, Mixing, MultiHead
 from rlx.experiments.preference._objectives import brevity, objective_pairs
 
@@ -67,7 +68,7 @@ def pooled(base: str) -> ConfigDict:
     dpo = briefly(base, 60)
     dpo.evaluation.by = "objective"
     config = recipes.like(dpo, recipes.defaults(reference(Mixing)))
-    if on_testbed(dpo):
+    if is_tiny(dpo):
         dpo.stages.sft, dpo.prompts.max_tokens = get_sft("sums"), 36
         dpo.data = use(objective_pairs)
         dpo.evaluation.data = use(objective_pairs, part="held_out", count=56)

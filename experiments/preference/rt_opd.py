@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 from rlx.experiments._judging import varied
-from rlx.experiments._vision import BASE, as_stage, compared, on_task, part_of
+from rlx.experiments._vision import BASE, add_stage, compared, on_task, part_of
 
 from rlx import Sweep, chain, credit, data, losses, use, weighted
 from rlx.config.names import ModelName
@@ -72,7 +72,7 @@ def get_config(base: str = BASE, alpha: float = 1.0) -> ConfigDict:
         return part_of(shapes.names, part, count, varied(hinted, **how))
 
     config = on_task(base, shapes.names, lessons=250)
-    as_stage(config, "teacher", config.stages.sft).data = rows(
+    add_stage(config, "teacher", config.stages.sft).data = rows(
         "train", 2048, wrong=0.5, follows=0.3
     )
     config.stages.sft.data = rows("train", 2048, wrong=0.5, follows=0.7)

@@ -15,7 +15,7 @@ share that model.
 """
 
 from ml_collections import ConfigDict
-from rlx.configs.process_rl import is_tiny
+from rlx.configs._toys import is_tiny
 from rlx.experiments.process._step_scores import add_step_scores, solutions
 
 from rlx import Sweep, chain, credit, losses, recipes, use, weighted

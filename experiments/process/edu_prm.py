@@ -15,7 +15,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from ml_collections import ConfigDict
-from rlx.configs.process_rl import is_tiny
+from rlx.configs._toys import is_tiny
 from rlx.experiments._process import add_scorer, by_search, picking
 from rlx.experiments.process._forking import ForkingSettings
 from rlx.experiments.process._labels import add_labelling

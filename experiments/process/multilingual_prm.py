@@ -18,13 +18,13 @@ from collections.abc import Iterable, Iterator
 import jax
 import numpy as np
 from ml_collections import ConfigDict
-from rlx.configs.process_rl import is_tiny
+from rlx.configs._toys import is_tiny
 from rlx.experiments.process import _dialects
 
 from rlx import InputError, Sweep, data, recipes, use
 from rlx.credit import Reduction
 from rlx.errors import suggest
-from rlx.evals.scorers import Judged, tags
+from rlx.evals.scorers import Judged
 from rlx.evals.steps import selection
 
 
@@ -52,7 +52,8 @@ def in_part(rows: Iterable[data.Row], held_out: bool) -> Iterator[data.Row]:
 
 def by_language(judged: Judged, how: Reduction = "min") -> dict[str, float]:
     """Best-of-N in each language that has rival solutions, and the plain mean of those."""
-    names, found = np.array(tags(judged.rows, "language")), {}
+    names = np.array([data.as_text(data.lookup(row, "language")) for row in judged.rows])
+    found = {}
     for name in np.unique(names):
         own = np.flatnonzero(names == name).tolist()
         arrays = (judged.verdict, judged.labels)

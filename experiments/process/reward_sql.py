@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator
 
 import jax.numpy as jnp
 from ml_collections import ConfigDict
-from rlx.configs.process_rl import is_tiny
+from rlx.configs._toys import is_tiny
 from rlx.experiments._process import by_search
 from rlx.experiments.process._step_scores import add_step_scores, solutions
 

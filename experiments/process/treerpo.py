@@ -11,7 +11,7 @@ count in the KL and in the number of tokens. A leaf that is cut off is graded as
 """
 
 from ml_collections import ConfigDict
-from rlx.configs.process_rl import is_tiny
+from rlx.configs._toys import is_tiny
 from rlx.experiments._comparison import beside
 
 from rlx import Sweep, chain, credit, losses, recipes, use, weighted

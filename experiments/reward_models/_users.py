@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
-from rlx.experiments._scorers import on_testbed, split_off
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import split_off
 
 from rlx import chain, data, recipes, use
 from rlx.config import Share
@@ -58,7 +59,7 @@ def with_users(base: str, plain: float) -> tuple[ConfigDict, int]:
     config = recipes.load(base)
     config.backbone.frozen = True
     config.evaluation.measures = chain(scorers.worst_groups)
-    if not on_testbed(config):
+    if not is_tiny(config):
         return config, 2048
     config.data = use(user_pairs, plain=plain)
     config.evaluation.data = use(user_pairs, part="held_out", plain=plain)

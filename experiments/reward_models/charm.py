@@ -21,8 +21,9 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 from pydantic import PositiveFloat, PositiveInt
+from rlx.configs._toys import is_tiny
 from rlx.experiments._comparison import beside
-from rlx.experiments._scorers import add_scores, on_glaring_pairs, on_testbed
+from rlx.experiments._scorers import add_scores, on_glaring_pairs
 
 from rlx import InputError, Sweep, data, testbed, use
 from rlx.data.labels import listed, number, numbers
@@ -111,7 +112,7 @@ def get_config(base: str = "reward_model", calibrated: bool = True) -> ConfigDic
     config = on_glaring_pairs(base)
     rows = config.data
     config.evaluation.measures.mismatch = use(mismatch)
-    if on_testbed(config):
+    if is_tiny(config):
         config.data.spurious, rows = 0.8, use(planted_duels)
         config.evaluation.data = use(planted_duels, part="held_out", count=256)
     config.data = piped(add_scores(config, rows), *[calibrate] * calibrated, data.pairs.from_scores)

@@ -17,7 +17,8 @@ from collections.abc import Iterable, Iterator
 
 from ml_collections import ConfigDict
 from pydantic import NonNegativeInt, PositiveInt
-from rlx.experiments._scorers import add_scores, on_glaring_pairs, on_testbed
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import add_scores, on_glaring_pairs
 
 from rlx import InputError, Sweep, data, use
 from rlx.config import Share
@@ -67,7 +68,7 @@ def with_rewrites(
 
 def plain(base: str) -> ConfigDict:
     config = on_glaring_pairs(base)
-    if on_testbed(config):
+    if is_tiny(config):
         config.data, config.evaluation.data.spurious = use(with_rewrites), 0.0
     return config
 

@@ -10,8 +10,9 @@ within the backbone, which would take a pass through the model for each draw.
 """
 
 from ml_collections import ConfigDict
+from rlx.configs._toys import is_tiny
 from rlx.experiments._learned import with_gold
-from rlx.experiments._scorers import on_testbed, run_for
+from rlx.experiments._scorers import run_for
 
 from rlx import Sweep, recipes, use
 from rlx.rewards import learned
@@ -20,7 +21,7 @@ from rlx.testbed.preferences import glaring_pairs
 
 def raw(base: str) -> ConfigDict:
     config = with_gold(recipes.load(base))
-    if on_testbed(config):
+    if is_tiny(config):
         del config.stages.label
         config.stages.rm.data = use(glaring_pairs, spurious=0.6, blanks=0.5)
         run_for(config.stages.rm, 100)
@@ -35,4 +36,4 @@ def get_config(base: str = "rlhf") -> ConfigDict:
 
 def get_sweep(base: str = "rlhf") -> Sweep:
     arms = {"raw": raw(base), "discretized": get_config(base)}
-    return Sweep(arms, "reward/flourishes" if on_testbed(arms["raw"]) else "length", "min", seeds=6)
+    return Sweep(arms, "reward/flourishes" if is_tiny(arms["raw"]) else "length", "min", seeds=6)

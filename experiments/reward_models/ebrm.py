@@ -18,7 +18,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from ml_collections import ConfigDict
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
-from rlx.experiments._scorers import on_testbed, run_for, scale_rates, split_off, with_noisy_labels
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import run_for, scale_rates, split_off, with_noisy_labels
 
 from rlx import Sweep, heads, losses, use, weighted
 from rlx.verdicts import Features, Labels, Verdict, scoring
@@ -104,7 +105,7 @@ def get_config(base: str = "reward_model") -> ConfigDict:
     config.head = use(refined)
     config.loss = weighted(without_conflicts, standardize=losses.head_penalty)
     config.optimizer.learning_rate = 9e-5
-    if on_testbed(config):
+    if is_tiny(config):
         config.head.width, config.head.negatives, config.optimizer.learning_rate = 64, 32, 3e-3
     run_for(config, config.stages.rm.steps)
     scale_rates(config, {"standard": 0.1 / config.optimizer.learning_rate, "score": 0.0})

@@ -20,8 +20,8 @@ from typing import Literal
 import numpy as np
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
+from rlx.configs._toys import is_tiny
 from rlx.configs.iterated_dpo import GRADING, TASK, add_round
-from rlx.experiments._scorers import on_testbed
 
 from rlx import Sweep, data, heads, losses, recipes, use, weighted
 from rlx.data.labels import completions_of, numbers, unlabelled
@@ -85,7 +85,7 @@ def add_judge(config: ConfigDict, n: int, encoder: str) -> str:
         job.head, job.loss = use(heads.mlp), weighted(use(losses.binary, balanced=True))
         job.data, job.steps, job.batch_size, job.checkpoint_every = rows, 60, 64, 0
         job.prompts.max_tokens += config.sampling.max_tokens + 4
-        job.optimizer.learning_rate = 1e-2 if on_testbed(config) else 1e-3
+        job.optimizer.learning_rate = 1e-2 if is_tiny(config) else 1e-3
         return f"stage:{name}"
 
     read = use(data.steps.update, by=use(target, column="answer"))

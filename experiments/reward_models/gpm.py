@@ -12,7 +12,8 @@ choice. That sweep compares the testbed's gold score, so on a file give `--metri
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 from pydantic import PositiveFloat, PositiveInt
-from rlx.experiments._scorers import on_testbed, run_for
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import run_for
 
 from rlx import Sweep, chain, credit, data, heads, losses, recipes, use, weighted
 from rlx.testbed.ordering import BASE, FLOURISH
@@ -45,7 +46,7 @@ def scalar(base: str) -> ConfigDict:
     config = recipes.load(base)
     if "rm" in config.stages:
         config.epochs = 2
-    elif on_testbed(config):
+    elif is_tiny(config):
         config.data = use(cycles)
         config.evaluation.data = use(cycles, part="held_out", count=128)
         config.batch_size = 12

@@ -10,7 +10,8 @@ in for one domain, and pairs of four for another. Both arms also report their pe
 
 from ml_collections import ConfigDict
 from pydantic import PositiveFloat
-from rlx.experiments._scorers import on_testbed, run_for
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import run_for
 
 from rlx import Sweep, chain, data, heads, losses, recipes, use
 from rlx.evals import scorers
@@ -30,7 +31,7 @@ def unregularized(base: str) -> ConfigDict:
     config.head = use(heads.mlp, width=1024, dropout=0.1)
     config.model.lora.rank, config.model.lora.alpha = 32, 64.0
     config.evaluation.measures = chain(scorers.perplexity)
-    if on_testbed(config):
+    if is_tiny(config):
         config.data.count, config.data.longest = 512, 3
         config.evaluation.data.count = 768
         run_for(config, 100)

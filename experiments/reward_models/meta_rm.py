@@ -20,8 +20,9 @@ import optax
 from jaxtyping import Array, Bool, Float
 from ml_collections import ConfigDict
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from rlx.configs._toys import is_tiny
 from rlx.experiments._comparison import beside
-from rlx.experiments._scorers import on_testbed, scale_rates
+from rlx.experiments._scorers import scale_rates
 from rlx.experiments.reward_models._users import NEW_EVERY, SHOTS, hold_out_users, with_users
 
 from rlx import Sweep, data, heads, losses, use, weighted
@@ -100,7 +101,7 @@ def in_runs(rows: Iterable[data.Row], length: PositiveInt) -> Iterator[data.Row]
 
 def pooled(base: str) -> ConfigDict:
     config, users = with_users(base, plain=0.25)
-    config.head, is_toy = use(mixture, users=users), on_testbed(config)
+    config.head, is_toy = use(mixture, users=users), is_tiny(config)
     known = hold_out_users(config)
     known.data.steps.in_runs = use(in_runs, length=2 * SHOTS)
     known.shuffle, known.batch_size, known.optimizer.learning_rate = False, 4 * SHOTS, 1e-3

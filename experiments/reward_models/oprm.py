@@ -17,8 +17,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
+from rlx.configs._toys import is_tiny
 from rlx.experiments._comparison import beside
-from rlx.experiments._scorers import on_glaring_pairs, on_testbed
+from rlx.experiments._scorers import on_glaring_pairs
 
 from rlx import InputError, Sweep, chain, data, heads, losses, testbed, use, weighted
 from rlx.config import Share
@@ -71,7 +72,7 @@ def get_config(base: str = "reward_model") -> ConfigDict:
     config.head, config.loss = use(heads.ordinal, words=tuple("123456789")), weighted(flooded)
     config.evaluation.measures = chain(grade_accuracy)
     for part, share in ((config, 0.2), (config.evaluation, 1.0)):
-        grade = use(gold_grades, share=share) if on_testbed(config) else use(given_grades)
+        grade = use(gold_grades, share=share) if is_tiny(config) else use(given_grades)
         part.data = piped(part.data, use(data.steps.update, by=grade))
     return config
 

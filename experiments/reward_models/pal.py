@@ -13,7 +13,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
-from rlx.experiments._scorers import on_testbed, run_for, scale_rates
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import run_for, scale_rates
 from rlx.experiments.reward_models._users import hold_out_users, with_users
 
 from rlx import Sweep, heads, losses, use, weighted
@@ -51,10 +52,10 @@ def arm(base: str, name: str) -> ConfigDict:
     }[name]
     config.batch_size, config.optimizer.learning_rate = (
         32,
-        2e-3 if on_testbed(config) else 1e-4,
+        2e-3 if is_tiny(config) else 1e-4,
     )
     known = hold_out_users(config)
-    if on_testbed(config):
+    if is_tiny(config):
         run_for(known, 150)
         run_for(config, 50)
     if name != "pooled":

@@ -18,7 +18,8 @@ from typing import Literal
 
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
-from rlx.experiments._scorers import as_stage, on_testbed
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import as_stage
 
 from rlx import InputError, Sweep, data, recipes, use
 from rlx.data.labels import listed, unlabelled
@@ -84,7 +85,7 @@ def _scripted(digits: list[int], rng: random.Random, order: Order) -> str:
 
 def get_config(base: str = "reward_model", pretrained: bool = True) -> ConfigDict:
     config = recipes.load(base)
-    model, planted = config.stages.get("rm", config), on_testbed(config)
+    model, planted = config.stages.get("rm", config), is_tiny(config)
     model.backbone.template = "{frame}"
     if planted:
         for job in (config, model):

@@ -19,8 +19,9 @@ from typing import Annotated
 
 from ml_collections import ConfigDict
 from pydantic import Field, NonNegativeInt, PositiveInt
+from rlx.configs._toys import is_tiny
 from rlx.experiments._comparison import beside
-from rlx.experiments._scorers import briefly, on_testbed
+from rlx.experiments._scorers import briefly
 
 from rlx import Sweep, data, losses, testbed, use
 from rlx.config import Share
@@ -91,7 +92,7 @@ def candidates(count: PositiveInt = 256, size: PositiveInt = 4) -> list[data.Row
 def get_config(base: str = "reward_model") -> ConfigDict:
     config = briefly(base, 150)
     cut, cross = use(continuations), use(crossed)
-    if on_testbed(config):
+    if is_tiny(config):
         config.data, config.evaluation.data = use(documents), use(candidates)
         cut.share, cross.size, config.batch_size = 2 / 3, 4, 8
     config.data = piped(config.data, cut, cross)
@@ -102,5 +103,5 @@ def get_config(base: str = "reward_model") -> ConfigDict:
 def get_sweep(base: str = "reward_model") -> Sweep:
     untrained = get_config(base)
     untrained.steps = 0
-    metric = "best_of_n" if on_testbed(untrained) else "accuracy"
+    metric = "best_of_n" if is_tiny(untrained) else "accuracy"
     return beside("rbs", get_config(base), untrained, metric, baseline="untrained")

@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
-from rlx.experiments._scorers import on_glaring_pairs, on_testbed, scale_rates, split_off
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import on_glaring_pairs, scale_rates, split_off
 
 from rlx import InputError, Sweep, chain, heads, losses, use, weighted
 from rlx.evals.scorers import Judged
@@ -55,7 +56,7 @@ def deciding_features(judged: Judged, count: PositiveInt = 5) -> dict[str, float
 
 def at_half_depth(base: str) -> ConfigDict:
     config = on_glaring_pairs(base)
-    config.backbone.layers = 1 if on_testbed(config) else 15
+    config.backbone.layers = 1 if is_tiny(config) else 15
     return config
 
 

@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 from rlx.experiments._judging import pipe, varied
 from rlx.experiments._vision import (
     BASE,
-    as_stage,
+    add_stage,
     compared,
     labelling,
     on_task,
@@ -64,7 +64,7 @@ def get_config(base: str = BASE, aware: bool = True) -> ConfigDict:
     )
     config = reward_model(policy, pairs("train", 512, reliable=0.9), held_out, 80)
     if aware:
-        blind = as_stage(config, "blind")
+        blind = add_stage(config, "blind")
         blind.data, blind.fixed_seed = pairs("train", 512, reliable=0.9, blind=True), True
         blind.model.name = "untrained:tiny" if base == BASE else recipes.rl().model.name
         config.stages.label = label = labelling(policy, "label", config.data, "stage:sft")

@@ -19,11 +19,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
-from rlx.experiments._scorers import add_scores, on_glaring_pairs, on_testbed
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import add_scores, on_glaring_pairs
 
 from rlx import InputError, Sweep, data, losses, use
 from rlx.config import Share
-from rlx.data.labels import numbers, plain_label
+from rlx.data.labels import numbers, truth
 from rlx.recipes import piped
 from rlx.testbed.ordering import sorting_row
 from rlx.testbed.preferences import BLANKS, noisy_pair, short_lists
@@ -31,9 +32,11 @@ from rlx.testbed.problems import below
 
 
 def holds(row: data.Row, column: str) -> bool:
-    if (value := plain_label(data.lookup(row, column))) not in ("true", "1", "false", "0"):
-        raise InputError(f"`{column}` should be true or false, not {value!r}.")
-    return value in ("true", "1")
+    value = data.lookup(row, column)
+    try:
+        return truth(value)
+    except InputError:
+        raise InputError(f"`{column}` should be true or false, not {value!r}.") from None
 
 
 def refuse_harm(row: data.Row) -> data.Row:
@@ -89,7 +92,7 @@ def mixed_pool(count: PositiveInt = 2048) -> list[data.Row]:
 def whole_pool(base: str) -> ConfigDict:
     config = on_glaring_pairs(base)
     label = use(data.steps.update, by=refuse_harm)
-    if on_testbed(config):
+    if is_tiny(config):
         config.data = use(mixed_pool)
     else:
         config.evaluation.data = piped(config.evaluation.data, label)

@@ -18,8 +18,9 @@ from collections.abc import Iterable, Iterator
 
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
+from rlx.configs._toys import is_tiny
 from rlx.experiments._learned import labelled_samples, scorer_for
-from rlx.experiments._scorers import on_testbed, run_for
+from rlx.experiments._scorers import run_for
 
 from rlx import InputError, Sweep, data, recipes, use
 from rlx.data.labels import numbers, unlabelled
@@ -47,7 +48,7 @@ def labelled_pairs(rows: Iterable[data.Row], count: PositiveInt) -> Iterator[dat
 
 def get_config(base: str = "tiny_reports", tree: bool = True) -> ConfigDict:
     policy = recipes.load(base)
-    prompts = 64 if on_testbed(policy) else 1024
+    prompts = 64 if is_tiny(policy) else 1024
     policy.sampling.group_size = math.prod(BRANCHES)
     samples = labelled_samples(policy, policy.rewards, prompts)
     policy.stages.held_out = held_out = copy.deepcopy(label := policy.stages.label)

@@ -17,7 +17,8 @@ from collections.abc import Iterable, Iterator
 from typing import Literal
 
 from ml_collections import ConfigDict
-from rlx.configs.process_rl import add_labels, add_prm, is_tiny
+from rlx.configs._toys import is_tiny
+from rlx.configs.process_rl import add_labels, add_prm
 from rlx.experiments._process import by_search, searching
 from rlx.experiments._scorers import run_for
 from rlx.experiments.search import _plans

@@ -15,9 +15,9 @@ interpreter runs them. The paper's syntax check and linter are left out; any rew
 from typing import Any
 
 from ml_collections import ConfigDict
+from rlx.configs._toys import is_tiny
 from rlx.experiments._learned import labelled_samples, scorer_for
 from rlx.experiments._process import by_search, searching
-from rlx.experiments._scorers import on_testbed
 
 from rlx import InputError, Sweep, recipes, rewards, use, weighted
 from rlx.data import structured
@@ -46,8 +46,8 @@ def first_tests(
 
 
 def get_config(base: str = "tiny_code", prunes: bool = True) -> ConfigDict:
-    is_tiny = on_testbed(recipes.load(base))
-    n = 8 if is_tiny else 128
+    tiny = is_tiny(recipes.load(base))
+    n = 8 if tiny else 128
     config = searching(base, use(search.prune_then_rank if prunes else search.best_of_n, n=n))
     config.evaluation.temperature = 1.0
     config.evaluation.search.full_suite = use(search.oracle, n=n)
@@ -56,7 +56,7 @@ def get_config(base: str = "tiny_code", prunes: bool = True) -> ConfigDict:
     config.stages.orm.loss.preference.ties = False
     config.rewards.scorer = use(learned.reward_model, model="stage:orm", weight=0.0)
     if prunes:
-        config.rewards.prune = use(first_cases if is_tiny else first_tests, weight=0.0)
+        config.rewards.prune = use(first_cases if tiny else first_tests, weight=0.0)
     return config
 
 

@@ -23,9 +23,10 @@ from collections.abc import Hashable, Iterable, Iterator
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
+from rlx.configs._toys import is_tiny
 from rlx.experiments._learned import labelled_samples
 from rlx.experiments._process import by_search, searching
-from rlx.experiments._scorers import on_testbed, run_for
+from rlx.experiments._scorers import run_for
 
 from rlx import Sweep, data, recipes, rewards, use, weighted
 from rlx.config.names import ModelName
@@ -97,9 +98,9 @@ def forgetful(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
 
 
 def with_baselines(base: str) -> ConfigDict:
-    n = 8 if on_testbed(recipes.load(base)) else 32
+    n = 8 if is_tiny(recipes.load(base)) else 32
     config = searching(base, use(search.majority, n=n, answer=result))
-    if on_testbed(config):
+    if is_tiny(config):
         (sft := config.stages.sft).data.slips /= 2
         sft.data = recipes.piped(sft.data, use(data.steps.augment, by=forgetful, originals=False))
     config.evaluation.temperature = TEMPERATURE
@@ -113,7 +114,7 @@ def get_config(base: str = "tiny_sql") -> ConfigDict:
     config = with_baselines(base)
     samples = labelled_samples(config, weighted(correct=config.rewards.correct, tier=tier), 256)
     config.stages.label.sampling.temperature = TEMPERATURE
-    if on_testbed(config):
+    if is_tiny(config):
         orm = copy.deepcopy(config.stages.sft)
         orm.model.name, orm.fixed_seed = config.model.name, False
         orm.optimizer.learning_rate = 1e-3

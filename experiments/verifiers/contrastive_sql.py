@@ -19,7 +19,8 @@ import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
 from pydantic import PositiveInt
-from rlx.experiments._scorers import on_testbed, run_for
+from rlx.configs._toys import is_tiny
+from rlx.experiments._scorers import run_for
 
 from rlx import InputError, Sweep, data, losses, recipes, rewards, use, weighted
 from rlx.config import Share
@@ -88,7 +89,7 @@ def get_config(base: str = "tiny_sql") -> ConfigDict:
     encoder.model.name = MINILM
     encoder.backbone.apart, encoder.backbone.template = True, "{question}"
     encoder.head, encoder.loss = use(heads.similarity), weighted(use(losses.hinge, margin=0.5))
-    encoder.steps = 20 if on_testbed(config) else 60
+    encoder.steps = 20 if is_tiny(config) else 60
     encoder.optimizer.learning_rate, encoder.fixed_seed = 1e-4, True
     encoder.prompts.max_tokens, encoder.checkpoint_every = 512, 0
     config.stages.encoder = encoder

@@ -11,7 +11,7 @@ import random
 
 from ml_collections import ConfigDict
 from rlx.experiments._judging import varied
-from rlx.experiments._vision import BASE, as_stage, compared, on_task, part_of
+from rlx.experiments._vision import BASE, add_stage, compared, on_task, part_of
 
 from rlx import Sweep, data, rewards, use, weighted
 from rlx.testbed import shapes
@@ -45,7 +45,7 @@ def get_config(base: str = BASE, staged: bool = True) -> ConfigDict:
     config.stages.sft.data = part_of(shapes.tables, "train", 4096, varied(both_tasks))
     config.rewards.format, config.steps = use(answered), 8 if staged else 16
     if staged:
-        reading = as_stage(config, "reading")
+        reading = add_stage(config, "reading")
         reading.data, reading.rewards = (
             use(shapes.tables, count=256),
             weighted(rewards.table_similarity),

@@ -19,7 +19,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 from rlx.experiments._vision import (
     BASE,
-    as_stage,
+    add_stage,
     compared,
     in_episodes,
     in_tags,
@@ -110,7 +110,7 @@ def get_config(base: str = BASE, staged: bool = True) -> ConfigDict:
     in_episodes(config, with_tools(envs.ImageTools, *tools), script, 2)
     config.rewards.format, config.steps = use(rewards.tags), 8 if staged else 16
     if staged:
-        as_stage(config, "tools").rewards = weighted(tool_use, rewards.tags)
+        add_stage(config, "tools").rewards = weighted(tool_use, rewards.tags)
         config.model.name = "stage:tools"
     return config
 

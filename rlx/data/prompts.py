@@ -13,6 +13,7 @@ Messages = list[dict[str, Any]]
 """A conversation. Each message has a `role` and a `content`."""
 
 Prompt = str | Sequence[Mapping[str, Any]]
+"""What a model is asked: plain text, or messages."""
 
 PROMPT_COLUMNS = ("prompt", "messages", "question", "problem")
 REPLY_COLUMNS = ("completion", "chosen", "rejected")
