@@ -32,6 +32,20 @@ def test_defaults_are_filled_in_and_overrides_take_their_keys_types():
     assert repr(members["untyped"].options) == "{'by': 2.0, 'note': (1, 2)}"
 
 
+def test_overrides_take_real_values_too(tmp_path):
+    members = parsed(chain(scale, untyped), **{"scale.label": tmp_path, "untyped.note": [1, None]})
+    assert members["scale"].options["label"] == str(tmp_path)
+    assert members["untyped"].options["note"] == (1, None)
+    with pytest.raises(InputError, match=r"config\.scale\.times cannot be 2\.5"):
+        parsed(chain(scale), **{"scale.times": 2.5})
+
+    config = weighted(a=use(scale, weight=3.0), b=use(scale, weight=4.0), c=scale)
+    given = use(untyped, by=2.0)
+    override(config, {"a.by": 7.0, "a": untyped, "b": given, "c": use(untyped, weight=5.0)})
+    assert [(own.by, own.weight) for own in config.values()] == [(7, 3), (2, 4), (0.5, 5)]
+    assert config.a.fn == given.fn and "weight" not in given
+
+
 @pytest.mark.parametrize(
     ("key", "text", "message"),
     [
