@@ -37,7 +37,11 @@ def causal_pairs(row: data.Row, rng: random.Random) -> Iterator[data.Row]:
 
 def ties_elsewhere(rows: Iterable[data.Row], seed: NonNegativeInt = 0) -> Iterator[data.Row]:
     """Each pair's replies as a tie under another row's prompt, which neither of them answers."""
-    found = [(json.dumps(data.lookup(row, "prompt")), row, completions_of(row)) for row in rows]
+    found = []
+    for row in rows:
+        if len(texts := completions_of(row)) != 2:
+            raise InputError(f"it takes pairs, but the row has {len(texts)} completions.")
+        found.append((json.dumps(data.lookup(row, "prompt")), row, texts))
     hosts, rng = list({key: row for key, row, _ in found}.items()), random.Random(f"ties:{seed}")
     if len(hosts) == 1:
         raise InputError("it needs at least two different prompts.")
