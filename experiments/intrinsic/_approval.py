@@ -17,11 +17,10 @@ from rlx.experiments.intrinsic._steering import Patch, choose_heads, head_means
 from rlx import InputError
 from rlx.config import Component
 from rlx.config.names import ModelName
-from rlx.data import as_messages, as_text, locate
+from rlx.data import Prompt, as_messages, as_text, locate
 from rlx.data.chat import Chat
 from rlx.data.forced import Forced, force
 from rlx.data.labels import completions_of, labels_of
-from rlx.data.prompts import Prompt
 from rlx.models.reading import Reader
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.types import Rollouts

@@ -23,7 +23,6 @@ from rlx.configs.iterated_dpo import add_round
 from rlx import InputError, Sweep, data, recipes, testbed, use, weighted
 from rlx.config.names import ModelName
 from rlx.data.forced import Forced, force
-from rlx.data.prompts import Prompt
 from rlx.rewards import intrinsic
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.testbed.problems import below
@@ -66,7 +65,7 @@ def follow_up(
             remarks += [Forced(target=chat.encode_part(text)) for text in own]
             weights += [sign / len(own) / len(topics)] * len(own)
 
-    def so_far(prompt: Prompt, reply: str) -> str:
+    def so_far(prompt: data.Prompt, reply: str) -> str:
         turns = data.as_messages(prompt)
         begun = turns.pop()["content"] if turns[-1]["role"] == "assistant" else ""
         return chat.before_follow_up([*turns, {"role": "assistant", "content": begun + reply}])
