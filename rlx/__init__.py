@@ -4,7 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rlx import credit, data, envs, judges, losses, recipes, rewards, sweeps, verdicts
+    from rlx import (
+        credit,
+        data,
+        envs,
+        judges,
+        losses,
+        optimizers,
+        recipes,
+        rewards,
+        sweeps,
+        verdicts,
+    )
     from rlx.config import chain, use, weighted
     from rlx.errors import InputError, RunError
     from rlx.models import heads
@@ -37,6 +48,7 @@ __all__ = [
     "heads",
     "judges",
     "losses",
+    "optimizers",
     "plan",
     "read_run",
     "recipes",
