@@ -83,7 +83,8 @@ class _Routed(DecoderBackbone):
         assert isinstance(scorer.backbone, DecoderBackbone)
         super().__init__(scorer.settings, scorer.reads, scorer.words, scorer.backbone.model)
         self.column, self.count, self.noise = column, count, noise
-        self.pooling = _RoutedPooling(**vars(self.pooling) | {"blueprint": untied(self.blueprint)})
+        pooling = dataclasses.replace(self.pooling, blueprint=untied(self.blueprint))
+        self.pooling = _RoutedPooling(**vars(pooling))
 
     @property
     def abstract(self) -> Variables:

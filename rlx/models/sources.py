@@ -104,7 +104,9 @@ def start_of(run: RunFolder, which: Literal["start", "origin"] = "start") -> str
 
 def open_run(name: str, weights: bool = True) -> "Trained":
     """A run folder, which may end in `@best` or `@STEP`. It needs none of the run's own code."""
-    path, step = as_run(name) or (name, "latest")  # If it is no run, `read_config` says why.
+    # If it is no run, `read_config` says why.
+    found: tuple[str, Step] = as_run(name) or (name, "latest")
+    path, step = found
     config = (run := RunFolder(path)).read_config()
     lora = parse(ModelSettings, config["model"], "config.model").lora
     if weights:

@@ -18,10 +18,10 @@ from rlx.config.components import Part
 from rlx.config.names import JudgeName, ModelName, ScorerName, named
 from rlx.data import load
 from rlx.errors import InputError, RunError
-from rlx.evals import search as strategies
 from rlx.evals.estimators import bootstrap_interval, doublings, majority, pass_at
 from rlx.evals.overoptimization import best_of_n_curve
 from rlx.evals.policy import correct, marks
+from rlx.evals.search import running
 from rlx.jobs.actor import Actor
 from rlx.jobs.actor_settings import ActorSettings
 from rlx.jobs.base import Purpose, key_for
@@ -56,7 +56,7 @@ class EvalSettings(ActorSettings):
         super().check()
         if self.episodes.separate:
             raise InputError("Roles with weights of their own are evaluated only within their run.")
-        strategies.check("config.search", self.search, self)
+        running.check("config.search", self.search, self)
 
 
 def evaluate(

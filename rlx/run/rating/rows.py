@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -58,7 +58,8 @@ def read_records(
 ) -> list[Record]:
     """The reshaped rows with their places. Of a benchmark's folder, only its own files are read."""
     reshaped, records = reshaping(columns, template), []
-    for place, row in at_most(limit, *map(open_rows, _benchmark_files(source) or [source])):
+    parts: Sequence[Source] = _benchmark_files(source)
+    for place, row in at_most(limit, *map(open_rows, parts or [source])):
         with blaming(place):
             records.append((place, reshaped(row)))
     return records
