@@ -143,7 +143,7 @@ def test_corver_sees_false_sentences_behind_a_right_answer():
 
 def test_corver_refuses_a_base_without_a_corpus():
     with pytest.raises(InputError, match="needs a corpus"):
-        recipes.load("corver:tiny")
+        recipes.load("corver:tiny:sorting")
 
 
 def test_hotpotqa_passages_count_once_in_either_layout(hotpot, tmp_path):
