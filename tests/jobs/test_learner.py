@@ -1,4 +1,6 @@
 import dataclasses
+import math
+import re
 
 import jax
 import numpy as np
@@ -89,6 +91,29 @@ def test_padding_changes_nothing(toy_model):
     assert not padded[~wider.mask].any()
 
 
+def test_small_gaps_to_the_sampler_are_logged_and_so_is_the_share_that_they_mask(toy_model):
+    masking = Component(losses.truncated_importance, {"level": "sequence_product", "above": "mask"})
+    loss = {"policy": Component(losses.clipped_surrogate, {"importance": masking}, 1.0)}
+    learner, params = make(toy_model, loss)
+    sampled = learner.predict(params, ROLLOUTS) - np.float32(0.1)
+    _, metrics = learner.gradients(params, {}, batch_of(1 + 0 * ADVANTAGES, logprobs=sampled))
+    assert metrics["sampler_gap"] == pytest.approx(0.1, abs=1e-5)
+    # The cap is 2, and exp(0.6) < 2 < exp(0.7). So samples of seven tokens or more are masked.
+    masked = ROLLOUTS.lengths[ROLLOUTS.lengths >= 7].sum() / ROLLOUTS.lengths.sum()
+    assert metrics["policy/importance_capped"] == pytest.approx(masked)
+
+
+def test_only_one_chunks_logits_exist_at_a_time(tmp_path):
+    toys.save_model(tmp_path, vocab_size=1009)  # No other axis has this size.
+    learner, params = make(tmp_path, {"policy": SURROGATE}, logit_chunk=8)
+    batch, (rows,) = batch_of(), learner._pack(ROLLOUTS, passes=1)
+    arguments = (params, params, {}, rows, batch, learner.terms, None, TEMPERATURE)
+    code = learner.accumulate.lower(learner.blueprint, 8, *arguments).as_text()
+    shapes = [[int(n) for n in text.split("x")] for text in re.findall(r"<([\dx]+)xf32>", code)]
+    beside_the_vocabulary = {math.prod(shape) // 1009 for shape in shapes if 1009 in shape}
+    assert beside_the_vocabulary - {1} == {8, toys.SIZES["hidden_size"]}
+
+
 def undeclared_surrogate(tokens, batch):
     return SURROGATE(tokens, batch)
 
@@ -149,6 +174,13 @@ def test_bfloat16_computes_nearly_the_same_and_keeps_float32_state(toy_model, re
     learner, params = make(toy_model, model={"dtype": "bfloat16"})
     *state, metrics = learner.update(params, learner.init_moments(params), {}, batch)
     assert 1e-5 < abs(metrics["loss"] - loss) < 2e-2
+    assert {str(leaf.dtype) for leaf in jax.tree.leaves(state)} == {"float32", "int32"}
+
+
+def test_weights_that_were_saved_in_bfloat16_are_trained_in_float32(toy_model, tmp_path):
+    toys.torch_model(toy_model).bfloat16().save_pretrained(tmp_path)
+    learner, params = make(tmp_path, model={"dtype": "bfloat16"})
+    state = (params, learner.init_moments(params))
     assert {str(leaf.dtype) for leaf in jax.tree.leaves(state)} == {"float32", "int32"}
 
 

@@ -12,8 +12,8 @@ from rlx.rewards import Sample
 @pytest.mark.parametrize(
     ("name", "held_out", "column", "right", "wrong"),
     [
-        ("gsm8k", 32, "answer", "So it is\n#### 72", "#### 48"),
-        ("banking77", 160, "category", "Exchange.", "exchange or pin"),
+        ("gsm8k", 32, "answer", ["So it is\n#### 72", "She sold 72 clips."], "#### 48"),
+        ("banking77", 160, "category", ["Exchange."], "exchange or pin"),
     ],
 )
 def test_a_recipe_reads_its_data(
@@ -26,8 +26,8 @@ def test_a_recipe_reads_its_data(
         job = kind(settings, cleanup)
         job.survey()
         row = job.feed.stream.rows[0]
-        grades = job.actor.grader.grade([Sample(row, text, True, 1) for text in (right, wrong)])
-    assert grades["correct"].values.tolist() == [1, 0], row[column]
+        grades = job.actor.grader.grade([Sample(row, text, True, 1) for text in (*right, wrong)])
+    assert grades["correct"].values.tolist() == [1] * len(right) + [0], row[column]
     assert len(job.held_out.tokens) == held_out
 
 

@@ -49,6 +49,27 @@ def test_refused_groups_are_replaced_by_later_prompts(filtered, tmp_path):
     assert metrics(tmp_path / "resumed") == metrics(tmp_path / "run")
 
 
+def test_groups_with_equal_rewards_are_counted(filtered, tmp_path):
+    filtered.group_filter = None
+    rlx.train(filtered, tmp_path / "run")
+    for row in metrics(tmp_path / "run"):
+        lines = (tmp_path / f"run/samples/{row['step']}.jsonl").read_text().splitlines()
+        rewards = np.reshape([json.loads(line)["reward"] for line in lines], (2, 4))
+        assert row["dead_groups"] == np.mean(np.ptp(rewards, axis=1) == 0) >= 0.5
+    assert min(row["dead_groups"] for row in metrics(tmp_path / "run")) == 0.5
+
+
+def test_no_two_steps_or_groups_draw_the_same_samples(toy_config, tmp_path):
+    toys.write_rows(tmp_path / "rows.jsonl", ["one", "one"])
+    toy_config.rewards = weighted(use(rlx.rewards.length_penalty, limit=1))  # Always -1.
+    toy_config.samples_every, toy_config.evaluation.data = 1, None
+    rlx.train(toy_config, tmp_path / "run")
+    files = (tmp_path / "run/samples").glob("[123].jsonl")
+    samples = [json.loads(line) for file in files for line in file.read_text().splitlines()]
+    assert not any(sample["advantage"] for sample in samples)
+    assert len({sample["completion"] for sample in samples}) > 20
+
+
 @pytest.mark.parametrize("minibatches", [1, 2])
 def test_a_batch_that_stays_short_trains_as_if_it_were_smaller(minibatches, filtered, tmp_path):
     filtered.minibatches = minibatches

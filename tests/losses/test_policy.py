@@ -2,10 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-from rlx import losses
+from rlx import credit, losses
 from rlx.config import Component
 from rlx.losses.terms import token_weights
-from rlx.types import Channel
+from rlx.types import Channel, End
 from tests import toys
 
 
@@ -54,6 +54,13 @@ def test_huge_log_ratios_keep_the_gradient_finite(term):
 
 def test_an_unscored_sample_is_in_neither_numerator_nor_denominator():
     term = losses.clipped_surrogate(tokens_of(np.zeros((1, 3, 1))), batch_of([[1, np.nan, 3]]))
+    assert (term.values * token_weights(term.mask, term.average)).sum() == -2
+
+
+def test_nor_is_a_truncated_sample_once_it_is_dropped():
+    batch = batch_of([[1, 5, 3]], ends=np.int32([[End.EOS, End.LIMIT, End.EOS]]))
+    batch = batch.replace(advantages=credit.drop_truncated(batch.advantages, batch.rollouts))
+    term = losses.clipped_surrogate(tokens_of(np.zeros((1, 3, 1))), batch, average="tokens")
     assert (term.values * token_weights(term.mask, term.average)).sum() == -2
 
 

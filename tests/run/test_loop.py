@@ -81,6 +81,17 @@ def test_other_seeds_rates_and_clip_ranges_compile_nothing(toy_config, tmp_path)
         previous = key
 
 
+def test_on_a_mesh_neither_later_steps_nor_a_restored_state_compile(toy_model, tmp_path):
+    config = toys.rl_config(f"{toy_model},{toys.write_rows(tmp_path / 'rows.jsonl')}")
+    config.mesh.data, config.mesh.tensor, config.evaluation.data = 2, 2, None
+    config.rewards, config.steps = weighted(toys.checksum), 1
+    rlx.train(config, tmp_path / "run")
+    config.steps = 3
+    with toys.compilations() as names:
+        rlx.train(config, tmp_path / "run")
+    assert names == []
+
+
 @credit.transform(init=lambda: jnp.zeros(()))
 def subtract_running_mean(scores, rollouts, state, decay=0.5):
     total = scores["total"]
@@ -130,6 +141,7 @@ def test_kl_is_measured_from_the_starting_weights(rank, toy_config, tmp_path):
     rlx.train(toy_config, tmp_path / "run")
     first, *_, last = metrics(tmp_path / "run")
     assert first["loss/kl"] < 1e-8 and last["loss/kl"] > 1e-4
+    assert first["sampler_gap"] < 1e-4  # So all three have the one temperature.
     assert last["loss"] == pytest.approx(last["loss/policy"] + 0.1 * last["loss/kl"], abs=1e-6)
 
 

@@ -1,3 +1,5 @@
+import shutil
+
 import jax
 import numpy as np
 import pytest
@@ -157,6 +159,12 @@ def test_a_chat_has_one_bos_and_can_be_prefilled(chat, toy_model):
 
 def test_the_templates_end_of_turn_ends_a_sample_though_no_config_names_it(toy_model):
     assert open_chat(toy_model, []).eos_ids == (toys.EOS, toys.END_OF_TURN)
+
+
+def test_the_eos_ids_of_both_configs_count(toy_model, tmp_path):
+    folder = shutil.copytree(toy_model, tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"eos_token_id": [7, 9]}')
+    assert open_pretrained(str(folder)).eos_ids == {toys.EOS, toys.END_OF_TURN, 7, 9}
 
 
 def test_a_template_gets_its_options_and_a_fixed_date(toy_model):

@@ -252,7 +252,9 @@ def test_bad_input_is_refused_before_any_call(cloud, command, env, cause):
 def test_slurm_requeues_only_after_a_save(cloud):
     cloud.set("plan-", "1 143")
     options = {"script": "slurm.sbatch", "SLURM_JOB_ID": "7"}
-    assert shlex.split(cloud("--dry-run", *TRAIN, **options))[-5:] == ["rlx", *TRAIN]
+    command = shlex.split(cloud("--dry-run", *TRAIN, **options))
+    assert command[-5:] == ["rlx", *TRAIN]
+    assert "srun" in command  # JAX finds the other hosts by the variables that it sets.
     cloud(*TRAIN, status=1, **options)
     cloud(*TRAIN, *AWKWARD, status=143, **options)
     assert cloud.calls("scontrol") == [["requeue", "7"]]
