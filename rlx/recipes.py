@@ -2,16 +2,19 @@
 
 import ast
 import copy
+import difflib
 import functools
 import importlib
 import inspect
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 from ml_collections import ConfigDict
 
-from rlx.config import as_config, chain, load_file, resolve, use
+from rlx.config import adapting, as_config, chain, load_file, resolve, use
 from rlx.config.components import Part
 from rlx.config.references import describe
 from rlx.errors import InputError, suggest
@@ -38,6 +41,7 @@ __all__ = [
 ]
 
 T = TypeVar("T")
+_NO_ARGUMENT = "takes no argument. For GRPO on a file of your own, use rl:FILE"
 
 
 class Shipped(NamedTuple):
@@ -140,13 +144,49 @@ def critic() -> ConfigDict:
     return as_config(resolve("rlx.jobs.rl_settings:CriticSettings")())
 
 
-def load(name: str) -> ConfigDict:
-    """The config of a file or a shipped name. What follows a colon is passed to `get_config`."""
-    return _call(name, "get_config", ConfigDict)
+def load(
+    name: str,
+    *,
+    model: str | None = None,
+    template: str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> ConfigDict:
+    """The config of a file or a shipped name. What follows a colon is passed to `get_config`.
+
+    `model` replaces the model that the recipe starts from, in whichever stages name it. `template`
+    and `columns` are those of `data.load`, for every file that it reads, held-out parts included.
+    """
+    return _adapted(_call(name, "get_config", ConfigDict), model, template, columns)
 
 
-def load_sweep(name: str) -> Sweep:
-    """A file's `get_sweep`. Without one, its config against its `base` recipe, or else alone."""
+def load_sweep(
+    name: str,
+    *,
+    model: str | None = None,
+    template: str | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> Sweep:
+    """A file's `get_sweep`. Without one, its config against its `base` recipe, or else alone.
+
+    The options are those of `load`, for every arm.
+    """
+    sweep = _as_written(name)
+    for config in sweep.arms.values():
+        _adapted(config, model, template, columns)
+    return sweep
+
+
+def _adapted(
+    config: ConfigDict, model: str | None, template: str | None, columns: Mapping[str, str] | None
+) -> ConfigDict:
+    if model:
+        adapting.start_from(config, model)
+    if template is not None or columns:
+        adapting.read_files_as(config, template, columns or {})
+    return config
+
+
+def _as_written(name: str) -> Sweep:
     if hasattr(find(name), "get_sweep"):
         return _call(name, "get_sweep", Sweep)
     config, argument = load(name), name.partition(":")[2]
@@ -163,8 +203,16 @@ def find(name: str) -> ModuleType:
     if where.endswith(".py"):
         return load_file(where)
     known = shipped("experiments") | shipped("configs")
+    if re.search(r"\.(csv|tsv|jsonl?|parquet)(\.gz)?$", where, re.IGNORECASE):
+        raise InputError(
+            f"{where} is data, and a config belongs in its place: rl:{where} for GRPO, or sft:, "
+            "dpo:, reward_model: or rlhf: before the file."
+        )
     if where not in known:
-        raise InputError(f"{where!r} is no shipped config and no .py file. {suggest(where, known)}")
+        hint = (
+            suggest(where, known) if difflib.get_close_matches(where, known) else "See `rlx list`."
+        )
+        raise InputError(f"{where!r} is no shipped config and no .py file. {hint}")
     return importlib.import_module(known[where].module)
 
 
@@ -177,7 +225,7 @@ def _call(name: str, function: str, kind: type[T]) -> T:
     try:
         inspect.signature(get).bind(*arguments)
     except TypeError:
-        usage = f"needs an argument, as in {where}:" if not argument else "takes no argument"
+        usage = f"needs an argument, as in {where}:" if not argument else _NO_ARGUMENT
         names = "" if argument else next(iter(inspect.signature(get).parameters)).upper()
         raise InputError(f"{where} {usage}{names}.") from None
     try:

@@ -65,12 +65,14 @@ def _train(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("config", metavar="CONFIG", help=_CONFIG_HELP)
     add("--workdir", required=True, metavar="DIR", help="a local or gs:// folder")
+    _add_recipe_flags(add)
 
 
 def _sweep(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("config", metavar="CONFIG", help=_CONFIG_HELP)
     add("--workdir", required=True, metavar="DIR", help="that all workers share")
+    _add_recipe_flags(add)
     add("--seeds", type=int, metavar="N", help="default: the experiment's, or 8")
     add("--grid", **_ASSIGNMENTS, metavar="KEY=A,B", help="tries each value")
     add(
@@ -156,6 +158,7 @@ def _plan(command: argparse.ArgumentParser) -> None:
     add("config", metavar="CONFIG", help=_CONFIG_HELP)
     add("--topology", required=True, help="such as v5e:16x16 or v5e-256")
     add("--slices", type=int, default=1, metavar="N", help="of that topology")
+    _add_recipe_flags(add)
 
 
 def _export(command: argparse.ArgumentParser) -> None:
@@ -171,8 +174,24 @@ def _selftest(command: argparse.ArgumentParser) -> None:
     command.add_argument("--workdir", required=True, metavar="DIR", help="that all hosts share")
 
 
+def _add_recipe_flags(add: Callable[..., Any]) -> None:
+    add("--model", help="to start from: a hub id, or a model or run folder")
+    add(
+        "--reward",
+        action="append",
+        default=[],
+        metavar="[NAME=]REWARD",
+        help=f"in place of the recipe's, once for each: a reward model, {_REWARD_HELP}",
+    )
+    _add_column_flags(add)
+
+
 def _add_row_flags(add: Callable[..., Any]) -> None:
     add("--option", **_ASSIGNMENTS, metavar="NAME=VALUE", help="an option of the reward")
+    _add_column_flags(add)
+
+
+def _add_column_flags(add: Callable[..., Any]) -> None:
     add("--column", **_ASSIGNMENTS, metavar="NAME=SOURCE", help="reads NAME from the column SOURCE")
     add("--template", metavar="TEXT", help="the prompt, with {column} fields")
 
@@ -180,6 +199,12 @@ def _add_row_flags(add: Callable[..., Any]) -> None:
 def _add_sampling_flags(add: Callable[..., Any]) -> None:
     for name, key in SAMPLING_KEYS.items():
         add(f"--{name.replace('_', '-')}", metavar="VALUE", help=f"sets --config.{key}")
+
+
+def with_name(text: str) -> tuple[str, str]:
+    """The two parts of `[NAME=]REWARD`. The first may be empty."""
+    name, equals, reward = text.partition("=")
+    return (name, reward) if equals and name.isidentifier() else ("", text)
 
 
 def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import rlx
-from rlx.cli.arguments import POLICY_FLAGS, REWARD_FLAGS, SAMPLING_KEYS
+from rlx.cli.arguments import POLICY_FLAGS, REWARD_FLAGS, SAMPLING_KEYS, with_name
 from rlx.errors import InputError, RunError
 
 
@@ -21,9 +21,12 @@ def _sweep(flags: Namespace) -> None:
     from rlx.run import runtime
 
     runtime.prepare()
+    from rlx.cli import shorthands
     from rlx.run.sweeps.command import run
 
-    run(flags)
+    sweep = rlx.recipes.load_sweep(flags.config, **shorthands.of_recipe(flags))
+    shorthands.pay(list(sweep.arms.values()), flags.reward)
+    run(sweep, flags)
 
 
 def _report(flags: Namespace) -> None:
@@ -151,8 +154,10 @@ BY_NAME: dict[str, Callable[[Namespace], int | None]] = {
 
 def _config(flags: Namespace) -> Any:
     from rlx import config, recipes
+    from rlx.cli import shorthands
 
-    loaded = recipes.load(flags.config)
+    loaded = recipes.load(flags.config, **shorthands.of_recipe(flags))
+    shorthands.pay([loaded], flags.reward)
     config.override(loaded, flags.overrides)
     return loaded
 
@@ -177,9 +182,8 @@ def _of_the_rows(flags: Namespace) -> dict[str, Any]:
 def _scorers(given: Sequence[str]) -> dict[str, str]:
     found = {}
     for text in given:
-        name, equals, reward = text.partition("=")
-        name, reward = (name, reward) if equals and name.isidentifier() else ("scorer", text)
-        if name in found:
+        name, reward = with_name(text)
+        if (name := name or "scorer") in found:
             raise InputError(f"Two scorers are called {name!r}. Write --scorer NAME={reward}.")
         found[name] = reward
     return found

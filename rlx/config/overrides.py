@@ -13,6 +13,11 @@ from rlx.config.components import parameters, section, use
 from rlx.config.references import resolve
 from rlx.errors import InputError, suggest
 
+_WAYS_OUT = {
+    "config.rewards": " To pay other rewards, pass --reward for each.",
+    "config.data.path": " This recipe reads no file; rl:FILE does.",
+}
+
 
 class Typed(str):
     """A value as it was typed. `parse` reads it once it knows what type the key has."""
@@ -71,4 +76,5 @@ def _check_key(node: Any, name: str, parents: list[str]) -> None:
         raise InputError(f"Unknown key {key}: {key.rpartition('.')[0]} has no keys under it.")
     known = [*node, *(parameters(resolve(node["fn"])) if "fn" in node else ())]
     if name not in known:
-        raise InputError(f"Unknown key {key}. {suggest(name, set(known))}")
+        hint = _WAYS_OUT.get(key, _WAYS_OUT.get(key.rpartition(".")[0], ""))
+        raise InputError(f"Unknown key {key}. {suggest(name, set(known))}{hint}")

@@ -46,7 +46,8 @@ def _parse(kind: Any, value: Any, key: str) -> Any:
             return _parse_dataclass(choice, value, key)
         if origin is dict and arguments[1] in (Weighted, Component) and not _has_members(value):
             wrapper = "weighted" if arguments[1] == Weighted else "chain"
-            raise InputError(f"{key} has named members. Write {key} = {wrapper}(...).")
+            flag = ", or pass --reward" if key == "config.rewards" else ""
+            raise InputError(f"{key} has named members. Write {key} = {wrapper}(...){flag}.")
         if origin in (Mapping, dict) and isinstance(value, dict):
             return {name: _parse(arguments[1], v, f"{key}.{name}") for name, v in value.items()}
     if kind is Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pydantic import PositiveInt
@@ -53,7 +54,8 @@ class Feed:
         with hosts.failing_together():
             if not hasattr(rows := settings.data(), "__len__"):
                 raise InputError(f"config.data gave a {type(rows).__name__}, not a list of rows.")
-            self.held_out = held_out() if held_out else []
+            with _in_held_out():
+                self.held_out = held_out() if held_out else []
         self.stream = order.stream(rows, settings.seed, settings.shuffle, settings.prompts.linked)
 
     def survey(self, reader: PromptReader, extra_batches: int = 0) -> Prompts | None:
@@ -61,13 +63,23 @@ class Feed:
         reader.survey(self.stream, (self.settings.steps + extra_batches) * self.settings.batch_size)
         if not self.evaluation.data:
             return None
-        return reader.read_at_most(self.held_out, self.evaluation.limit)
+        with _in_held_out():
+            return reader.read_at_most(self.held_out, self.evaluation.limit)
 
     def batches(self, reader: PromptReader) -> "Batches":
         return Batches(reader, self.stream, self.settings.batch_size)
 
     def fingerprints(self) -> dict[str, str]:
         return {"data": fingerprint(self.stream.rows), "held-out data": fingerprint(self.held_out)}
+
+
+@contextlib.contextmanager
+def _in_held_out() -> Iterator[None]:
+    """The same message for the same file would look as if mending `config.data` had not helped."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In config.evaluation.data: {error}") from None
 
 
 class Batches:

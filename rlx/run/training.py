@@ -21,6 +21,7 @@ from rlx.errors import InputError, InUseError, RunError
 from rlx.jobs.base import Job, Settings, parse_settings
 from rlx.run import loop, runtime, wandb
 from rlx.run.fingerprints import fingerprint_code
+from rlx.run.held_out import check_held_out
 from rlx.storage import RunFolder
 from rlx.storage.catalog import Catalog
 from rlx.storage.run_folder import STAGES
@@ -38,6 +39,7 @@ def train(config: ConfigDict, workdir: str | os.PathLike[str] | RunFolder) -> di
     with hosts.failing_together():
         folder.check(settings, settings.MAY_CHANGE)
     _check_references(settings)
+    check_held_out(dump(settings))
     home = RunFolder(settings.stage_dir or folder.path / STAGES)
     unrehearsed = [settings]
 

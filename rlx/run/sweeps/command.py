@@ -17,8 +17,8 @@ from rlx.run.sweeps.worker import work
 logger = logging.getLogger("rlx")
 
 
-def run(flags: argparse.Namespace) -> None:
-    sweep, changes = _apply(flags, recipes.load_sweep(flags.config))
+def run(sweep: sweeps.Sweep, flags: argparse.Namespace) -> None:
+    sweep, changes = _apply(flags, sweep)
     if flags.readme and len(sweep.arms) < 2:
         raise InputError(f"--readme records a comparison, and {flags.config} has only one arm.")
     file = Path(recipes.find(flags.config).__file__ or "")
@@ -43,6 +43,9 @@ def _apply(flags: argparse.Namespace, sweep: sweeps.Sweep) -> tuple[sweeps.Sweep
         name: value for name, value in given.items() if value not in (None, getattr(sweep, name))
     }
     changes = [f"--{name}={value}" for name, value in fields.items()]
+    changes += [f"--{name}={text}" for name in ("model", "template") if (text := vars(flags)[name])]
+    changes += [f"--reward={text}" for text in flags.reward]
+    changes += [f"--column={name}={source}" for name, source in flags.column]
     keys = [*flags.overrides, *(_key(key) for key, _ in flags.grid + flags.random)]
     if twice := [key for key in keys if keys.count(key) > 1]:
         raise InputError(f"{twice[0]} is given twice. Write --grid {twice[0]}=A,B to try both.")

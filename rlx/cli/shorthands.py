@@ -1,0 +1,56 @@
+"""The flags that fit a recipe to your model, file and rewards, without a config file."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from rlx.cli.arguments import with_name
+from rlx.config import use, weighted
+from rlx.errors import InputError
+
+
+def of_recipe(flags: Namespace) -> dict[str, Any]:
+    """The keyword arguments of `recipes.load`."""
+    return {"model": flags.model, "template": flags.template, "columns": dict(flags.column)}
+
+
+def pay(configs: Sequence[ConfigDict], rewards: Sequence[str]) -> None:
+    """Replaces the rewards of each config by those that `--reward` names."""
+    if not rewards:
+        return
+    if not all("rewards" in config for config in configs):
+        raise InputError("--reward needs a recipe that has rewards, such as rl:FILE.")
+    if any(config.rewards != configs[0].rewards for config in configs):
+        raise InputError("--reward would undo how the arms differ. Set the rewards in their base.")
+    for config in configs:
+        config.rewards = weighted(**_members(rewards))
+        config.correctness, config.reward_sources = (), {}
+
+
+def _members(rewards: Sequence[str]) -> dict[str, ConfigDict]:
+    from rlx.run.rating.names import is_model, reward_config
+
+    members: dict[str, ConfigDict] = {}
+    for text in rewards:
+        name, reward = with_name(text)
+        found = _of_model(reward) if is_model(reward) else reward_config(reward, {}).rewards
+        for own, member in found.items():
+            own = name if name and len(found) == 1 else own
+            if own in members:
+                raise InputError(f"Two rewards are called {own!r}. Write --reward NAME={reward}.")
+            members[own] = member
+    return members
+
+
+def _of_model(name: str) -> ConfigDict:
+    from rlx.models.sources import as_run
+    from rlx.rewards.learned import reward_model
+    from rlx.run.rating.judge_names import trained_judge
+    from rlx.storage import RunFolder
+
+    run = as_run(name)
+    if run and (config := trained_judge(name, RunFolder(run[0]).read_config())):
+        return config.rewards
+    return weighted(learned=use(reward_model, model=name))
