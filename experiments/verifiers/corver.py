@@ -30,12 +30,12 @@ def outcome_only(base: str) -> ConfigDict:
 
 
 def get_config(base: str = "tiny") -> ConfigDict:
-    config = outcome_only(base)
-    if "cooccurrence" not in config.rewards:
+    if "cooccurrence" not in _facts.recipe(base).rewards:
         raise InputError(
             f"corver needs a corpus, so its base must watch a reward named `cooccurrence`, as "
             f"hotpotqa does. {base} does not."
         )
+    config = outcome_only(base)
     config.rewards.cooccurrence.weight = 1.0
     standardize = use(credit.standardize, pool="sample_means")
     config.credit = chain(credit.on_steps, credit.combine, standardize)
