@@ -1,6 +1,6 @@
 """The standard GRPO recipe on GSM8K: `gsm8k` downloads it, `gsm8k:DIR` reads your copy.
 
-    rlx train gsm8k --workdir runs/gsm8k --config.model.name=Qwen/Qwen2.5-1.5B-Instruct
+    rlx train gsm8k --workdir runs/gsm8k --model Qwen/Qwen2.5-1.5B-Instruct
     rlx train gsm8k:data/gsm8k --workdir runs/gsm8k --config.steps=5
 
 DIR holds train.jsonl and test.jsonl, with the columns `question` and `answer`. The download needs

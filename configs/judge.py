@@ -1,7 +1,7 @@
 """Training a pairwise judge: on the testbed, or as `judge:FILE` on your pairs.
 
     rlx train judge --workdir runs/judge
-    rlx train judge:pairs.jsonl --workdir runs/judge --config.model.name=Qwen/Qwen3-0.6B
+    rlx train judge:pairs.jsonl --workdir runs/judge --model Qwen/Qwen3-0.6B
     rlx eval runs/judge more_pairs.jsonl
 
 On the testbed it imitates a scripted teacher's reasoning, and GRPO then pays for right verdicts.

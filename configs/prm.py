@@ -1,7 +1,7 @@
 """A process reward model, by cross-entropy: on the testbed, or as `prm:FILE` on your step labels.
 
     rlx train prm --workdir runs/prm
-    rlx train prm:steps.jsonl --workdir runs/prm --config.model.name=Qwen/Qwen3-0.6B
+    rlx train prm:steps.jsonl --workdir runs/prm --model Qwen/Qwen3-0.6B
 
 A row is in TRL's layout or in ProcessBench's, and a tenth of the prompts is held out. The result
 scores steps in RL, as `use(process.process_reward, model="runs/prm")`, and in `rlx eval --search`.

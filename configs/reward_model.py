@@ -1,7 +1,7 @@
 """A scalar reward model, by Bradley-Terry: on the testbed, or as `reward_model:FILE` on your pairs.
 
     rlx train reward_model --workdir runs/rm
-    rlx train reward_model:pairs.jsonl --workdir runs/rm --config.model.name=Qwen/Qwen3-0.6B
+    rlx train reward_model:pairs.jsonl --workdir runs/rm --model Qwen/Qwen3-0.6B
 
 A row holds `chosen` and `rejected`, and a tenth of the prompts is held out. The result is a reward
 like any other: `use(learned.reward_model, model="runs/rm")`, or `rlx score runs/rm FILE`.

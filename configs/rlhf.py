@@ -1,7 +1,7 @@
 """SFT, a reward model, and RL against that: on the testbed, or as `rlhf:FILE` on your pairs.
 
     rlx train rlhf --workdir runs/rlhf
-    rlx train rlhf:pairs.jsonl --workdir runs/rlhf --config.stages.sft.model.name=Qwen/Qwen3-0.6B
+    rlx train rlhf:pairs.jsonl --workdir runs/rlhf --model Qwen/Qwen3-0.6B
 
 SFT imitates the chosen replies, the reward model starts from that model, and RL answers the same
 prompts. Only the learned reward counts. On the testbed the comparisons are between the SFT model's

@@ -1,9 +1,9 @@
 """Supervised fine-tuning on your conversations: `sft:FILE`.
 
-    rlx train sft:chats.jsonl --workdir runs/sft --config.model.name=Qwen/Qwen2.5-1.5B-Instruct
+    rlx train sft:chats.jsonl --workdir runs/sft --model Qwen/Qwen2.5-1.5B-Instruct
 
 A row holds `messages`, or a `prompt` and a `completion`. A twentieth of the prompts is held out.
-The result is a model like any other: `--config.model.name=runs/sft`.
+The result is a model like any other: `--model runs/sft`.
 """
 
 from ml_collections import ConfigDict

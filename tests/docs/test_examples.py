@@ -49,8 +49,13 @@ def shrunk(config):
 @pytest.fixture(scope="module", autouse=True)
 def small_recipes():
     load, first = recipes.load, jax.devices()[:1]
+
+    def load_small(name, **options):
+        config = load(name, **options)
+        return config if ".py" in name else shrunk(config)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(recipes, "load", lambda n: load(n) if ".py" in n else shrunk(load(n)))
+        patch.setattr(recipes, "load", load_small)
         patch.setattr(jax, "devices", lambda *_, **__: first)
         yield
 
