@@ -63,13 +63,14 @@ def test_a_perfect_draft_is_never_refused_and_an_impossible_one_always():
     assert (counts == 1).all() and (tokens[:, 0] == 2).all()
 
 
-def samplers(folder, mesh=(1, 1, 1), slots=64, **settings):
+def samplers(folder, mesh=(1, 1, 1), slots=64, sharpness=1.0, **settings):
     """The weights, the plain sampler, a speculative one with a random draft, and its waves."""
     compute, written = ComputeSettings(slots=slots), []
     blueprint, weights = toys.load(folder, mesh, compute)
     chat = open_chat(folder, (toys.EOS, toys.END_OF_TURN))
     plain = Sampler(blueprint, chat, SamplingSettings(**settings), compute)
     draft = blueprint.layout.put(_draft.initialize(blueprint.architecture.width, KEY))
+    draft["scale"] *= sharpness
     speculator = _speculation.with_draft(plain, draft, 2, lambda _, wave: written.append(wave))
     return weights, plain, speculator, written
 
@@ -86,9 +87,8 @@ def fit_to_the_policy(six_tokens, flat_draft=False):
     """The p-value of 4,000 replies of 4 tokens against their exact chances, and tokens a pass."""
     (folder, model), prompt, size = six_tokens, [2, 5, 3], 4000
     weights, _, speculator, written = samplers(
-        folder, group_size=size, max_tokens=4, temperature=2.0
+        folder, sharpness=0.0 if flat_draft else 4.0, group_size=size, max_tokens=4, temperature=2.0
     )
-    speculator.draft["scale"] *= 0.0 if flat_draft else 4.0
     rollouts = speculator(weights, [prompt], KEY)
 
     replies = np.array(list(np.ndindex(6, 6, 6, 6)))
