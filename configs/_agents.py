@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 from rlx.configs._toys import tiny_on
 
 from rlx import recipes, use
-from rlx.config.components import Part
+from rlx.config import Part
 from rlx.envs import demonstrations
 
 

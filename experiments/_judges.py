@@ -23,7 +23,7 @@ from rlx.experiments._judging import (
 )
 
 from rlx import InputError, chain, data, judges, recipes, use, weighted
-from rlx.config.components import Part
+from rlx.config import Part
 from rlx.judges import lessons
 from rlx.rewards import judged, learned
 from rlx.testbed import copying

@@ -9,8 +9,7 @@ from jaxtyping import Float
 from ml_collections import ConfigDict
 
 from rlx import credit, data, recipes, use
-from rlx.config import Component
-from rlx.config.components import Part
+from rlx.config import Component, Part
 from rlx.data.labels import unlabelled
 from rlx.judges import Case, Form, Judging, lessons
 from rlx.judges.parsers import Labels

@@ -5,7 +5,7 @@ from rlx.configs._toys import is_tiny
 from rlx.configs.process_rl import add_prm
 
 from rlx import Sweep, chain, recipes, use
-from rlx.config.components import Part
+from rlx.config import Part
 from rlx.evals import search
 from rlx.rewards import process
 

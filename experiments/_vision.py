@@ -13,8 +13,7 @@ from rlx.configs.tiny_vlm import on_images
 from rlx.experiments._judging import pipe
 
 from rlx import Sweep, chain, data, recipes, use, weighted
-from rlx.config import Component
-from rlx.config.components import Part
+from rlx.config import Component, Part
 from rlx.rewards import calls_in
 from rlx.rewards.batch import Groups
 from rlx.rewards.extraction import tagged

@@ -17,7 +17,7 @@ from pydantic import Field
 from rlx.experiments._comparison import beside
 
 from rlx import Sweep, chain, credit, recipes, use
-from rlx.config.names import ModelName
+from rlx.config import ModelName
 from rlx.rewards.batch import Groups, batch_reward, hidden_state
 
 

@@ -21,8 +21,7 @@ from rlx.experiments._learned import labelled_samples, scorer_for
 from rlx.experiments.verifiers.stepgrpo import keys_found
 
 from rlx import Sweep, chain, credit, data, losses, recipes, use, weighted
-from rlx.config import Share
-from rlx.config.names import ScorerName
+from rlx.config import ScorerName, Share
 from rlx.recipes import piped
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.types import Channel, Rollouts, Scores

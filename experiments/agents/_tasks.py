@@ -10,7 +10,7 @@ from rlx.configs._agents import tiny_agent
 from rlx.experiments._judges import TaskBench
 
 from rlx import chain, credit, data, recipes, use, weighted
-from rlx.config.components import Part
+from rlx.config import Part
 from rlx.rewards import turns
 
 

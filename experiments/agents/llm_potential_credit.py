@@ -21,7 +21,7 @@ from rlx.experiments._judging import pipe, varied
 from rlx.experiments.agents._tasks import chance, digits, own_task
 
 from rlx import Sweep, chain, credit, data, envs, recipes, use
-from rlx.config.names import ScorerName
+from rlx.config import ScorerName
 from rlx.envs.demonstrations import episodes_of
 from rlx.rewards.batch import Groups, batch_reward
 

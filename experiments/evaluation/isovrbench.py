@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 from rlx.experiments._vision import BASE, compared, on_task, own_rows, part_of, reward_model
 
 from rlx import Sweep, chain, data, heads, use
-from rlx.config.names import Column
+from rlx.config import Column
 from rlx.evals.scorers import Judged
 from rlx.testbed import shapes
 from rlx.testbed.drawing import scene, stored

@@ -19,8 +19,7 @@ from rlx.experiments._learned import with_gold
 from scipy.cluster import vq
 
 from rlx import Sweep, chain, data, recipes, use
-from rlx.config import Component, Share
-from rlx.config.names import ScorerName
+from rlx.config import Component, ScorerName, Share
 from rlx.data.labels import completions_of
 from rlx.evals import probing
 from rlx.evals.scorers import Judged

@@ -15,8 +15,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 from rlx.experiments.intrinsic._steering import Patch, choose_heads, head_means
 
 from rlx import InputError
-from rlx.config import Component
-from rlx.config.names import ModelName
+from rlx.config import Component, ModelName
 from rlx.data import Prompt, as_messages, as_text, locate
 from rlx.data.chat import Chat
 from rlx.data.forced import Forced, force

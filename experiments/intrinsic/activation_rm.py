@@ -20,7 +20,7 @@ from rlx.experiments.intrinsic import _raters
 from rlx.experiments.intrinsic._approval import approval, steered_approval
 
 from rlx import Sweep, recipes, use, weighted
-from rlx.config.names import Column
+from rlx.config import Column
 from rlx.verdicts import Features, Verdict
 
 

@@ -21,7 +21,7 @@ from pydantic import Field, PositiveInt
 from rlx.configs.iterated_dpo import add_round
 
 from rlx import InputError, Sweep, data, recipes, testbed, use, weighted
-from rlx.config.names import ModelName
+from rlx.config import ModelName
 from rlx.data.forced import Forced, force
 from rlx.rewards import intrinsic
 from rlx.rewards.batch import Groups, batch_reward

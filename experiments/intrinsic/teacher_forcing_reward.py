@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from rlx.experiments._comparison import beside_start, paid_only_by
 
 from rlx import Sweep, chain, credit, losses, use, weighted
-from rlx.config.names import ModelName
+from rlx.config import ModelName
 from rlx.rewards.batch import Groups, Prediction, batch_reward
 
 LAG = 4

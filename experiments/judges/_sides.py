@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 from rlx.experiments._judges import Bench
 
 from rlx import use
-from rlx.config.components import Part
+from rlx.config import Part
 from rlx.judges import lessons
 from rlx.rewards import judge_training
 

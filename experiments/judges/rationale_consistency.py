@@ -17,7 +17,7 @@ from rlx.experiments._judges import Bench
 from rlx.experiments.judges._reasons import listed, matched, reading, reasoner
 
 from rlx import Sweep, use
-from rlx.config.names import Column, EncoderName
+from rlx.config import Column, EncoderName
 from rlx.rewards.batch import Groups, batch_reward
 
 

@@ -20,8 +20,7 @@ from rlx.experiments._judging import pipe
 from rlx.experiments.judges._reasons import listed, matched, reading, reasoner
 
 from rlx import Sweep, data, losses, recipes, use, weighted
-from rlx.config import Component
-from rlx.config.names import EncoderName, ScorerName
+from rlx.config import Component, EncoderName, ScorerName
 from rlx.data.labels import unlabelled
 from rlx.rewards import judge_training
 from rlx.rewards.batch import Groups, batch_reward

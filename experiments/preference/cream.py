@@ -21,7 +21,7 @@ from ml_collections import ConfigDict
 from rlx.configs.iterated_dpo import add_round
 
 from rlx import Sweep, data, recipes, use, weighted
-from rlx.config.names import ModelName
+from rlx.config import ModelName
 from rlx.rewards.batch import Groups, batch_reward
 
 ROUNDS = 3  # Of self-rewarding, after the first.

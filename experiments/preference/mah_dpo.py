@@ -30,9 +30,7 @@ from rlx.experiments.preference._multi_head import HeadsSettings, Mixing, MultiH
 from rlx.experiments.preference._objectives import brevity, objective_pairs
 
 from rlx import InputError, Sweep, data, losses, recipes, testbed, use, weighted
-from rlx.config import as_config
-from rlx.config.names import Column
-from rlx.config.references import reference
+from rlx.config import Column, as_config, reference
 from rlx.rewards import learned
 from rlx.verdicts import Labels, Verdict, scoring
 

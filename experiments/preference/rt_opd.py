@@ -19,7 +19,7 @@ from rlx.experiments._judging import varied
 from rlx.experiments._vision import BASE, add_stage, compared, on_task, part_of
 
 from rlx import Sweep, chain, credit, data, losses, use, weighted
-from rlx.config.names import ModelName
+from rlx.config import ModelName
 from rlx.data.forced import Forced
 from rlx.models.reading import Prediction
 from rlx.rewards.batch import Groups, batch_reward

@@ -19,7 +19,7 @@ from rlx.configs._toys import is_tiny
 from rlx.experiments.process._step_scores import add_step_scores, solutions
 
 from rlx import Sweep, chain, credit, losses, recipes, use, weighted
-from rlx.config.components import Part
+from rlx.config import Part
 
 
 def refined(base: str, *refinements: Part, alpha: float = 1.0) -> ConfigDict:

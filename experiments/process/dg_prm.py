@@ -24,8 +24,7 @@ from rlx.experiments.judges._reasons import differences, reading
 from scipy.cluster import hierarchy
 
 from rlx import RunError, Sweep, data, judges, use, weighted
-from rlx.config import Component
-from rlx.config.names import EncoderName
+from rlx.config import Component, EncoderName
 from rlx.data.replies import split_steps
 from rlx.judges import Case, lessons, rubrics
 from rlx.judges.parsers import Criterion

@@ -26,8 +26,7 @@ from ml_collections import ConfigDict
 from rlx.experiments._learned import flawed_rlhf
 
 from rlx import Sweep, data, heads, recipes, use, weighted
-from rlx.config import Share
-from rlx.config.names import Column, ScorerName
+from rlx.config import Column, ScorerName, Share
 from rlx.losses import Term, mean_over
 from rlx.recipes import piped
 from rlx.rewards import learned

@@ -26,8 +26,7 @@ from rlx.experiments._scorers import scale_rates
 from rlx.experiments.reward_models._users import NEW_EVERY, SHOTS, hold_out_users, with_users
 
 from rlx import Sweep, data, heads, losses, use, weighted
-from rlx.config import Share
-from rlx.config.names import Column
+from rlx.config import Column, Share
 from rlx.verdicts import Features, Labels, Verdict, scoring
 
 

@@ -22,8 +22,7 @@ from rlx.experiments._comparison import beside
 from rlx.experiments._scorers import on_glaring_pairs
 
 from rlx import InputError, Sweep, chain, data, heads, losses, testbed, use, weighted
-from rlx.config import Share
-from rlx.config.names import Column
+from rlx.config import Column, Share
 from rlx.evals.scorers import Judged
 from rlx.losses.reward_models import log_chance_above, pair_logs
 from rlx.recipes import piped

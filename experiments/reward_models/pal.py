@@ -18,7 +18,7 @@ from rlx.experiments._scorers import run_for, scale_rates
 from rlx.experiments.reward_models._users import hold_out_users, with_users
 
 from rlx import Sweep, heads, losses, use, weighted
-from rlx.config.names import Column
+from rlx.config import Column
 from rlx.verdicts import Features, Verdict, scoring
 
 FASTER = 50.0  # Shares and ideal points learn so many times as fast as the MLPs.

@@ -25,7 +25,7 @@ from rlx.experiments._vision import (
 )
 
 from rlx import Sweep, data, losses, recipes, use, weighted
-from rlx.config.names import Column
+from rlx.config import Column
 from rlx.losses import mean_over
 from rlx.rewards import learned
 from rlx.testbed import shapes

@@ -20,7 +20,7 @@ from rlx.experiments._learned import labelled_samples
 from rlx.experiments.agents._tasks import own_task
 
 from rlx import Sweep, data, losses, recipes, use, weighted
-from rlx.config.names import ScorerName
+from rlx.config import ScorerName
 from rlx.envs.demonstrations import episodes_of
 from rlx.envs.episodes import Episode
 from rlx.rewards import turns

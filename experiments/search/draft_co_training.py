@@ -30,8 +30,7 @@ from rlx.experiments.search._speculation import Written, with_draft
 
 from rlx import InputError, Sweep, compiling, recipes, use
 from rlx.checkpoints import read_part
-from rlx.config import Component, as_config
-from rlx.config.references import reference
+from rlx.config import Component, as_config, reference
 from rlx.jobs import base, descent, rl
 from rlx.jobs.base import Purpose, Report, key_for
 from rlx.jobs.collect import draw

@@ -29,7 +29,7 @@ from rlx.experiments._process import by_search, searching
 from rlx.experiments._scorers import run_for
 
 from rlx import Sweep, data, recipes, rewards, use, weighted
-from rlx.config.names import ModelName
+from rlx.config import ModelName
 from rlx.data.forced import Forced, force
 from rlx.data.labels import unlabelled
 from rlx.evals import search

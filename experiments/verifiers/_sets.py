@@ -10,8 +10,7 @@ from pydantic import PositiveInt
 from scipy.optimize import linear_sum_assignment
 
 from rlx import InputError
-from rlx.config import Component
-from rlx.config.names import Column, EncoderName
+from rlx.config import Column, Component, EncoderName
 from rlx.data import lookup
 from rlx.data.replies import check_step_end, split_steps
 from rlx.rewards.batch import Groups, batch_reward

@@ -20,7 +20,7 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat
 from rlx.experiments._comparison import beside
 
 from rlx import Sweep, chain, credit, recipes, rewards, use
-from rlx.config.names import Column, EncoderName
+from rlx.config import Column, EncoderName
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.similarity import MINILM, sentence_cosine, token_match
 from rlx.types import Rollouts, Scores

@@ -23,8 +23,7 @@ from rlx.configs._toys import is_tiny
 from rlx.experiments._scorers import run_for
 
 from rlx import InputError, Sweep, data, losses, recipes, rewards, use, weighted
-from rlx.config import Share
-from rlx.config.names import ScorerName
+from rlx.config import ScorerName, Share
 from rlx.models import heads
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.extraction import code_blocks

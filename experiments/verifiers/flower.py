@@ -16,8 +16,7 @@ from ml_collections import ConfigDict
 from rlx.experiments._comparison import beside, paid_only_by
 
 from rlx import InputError, Sweep, chain, credit, hosts, losses, use, weighted
-from rlx.config import Component
-from rlx.config.names import Column
+from rlx.config import Column, Component
 from rlx.data.prefix_tree import count_titles, prefix_tree
 from rlx.evals import measures
 from rlx.rewards import intrinsic

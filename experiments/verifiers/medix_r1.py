@@ -21,8 +21,7 @@ from rlx.experiments._judges import TaskBench
 from rlx.experiments._judging import pipe, updated, varied, vectors
 
 from rlx import Sweep, data, use
-from rlx.config import Component
-from rlx.config.names import EncoderName
+from rlx.config import Component, EncoderName
 from rlx.judges import Case
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.similarity import MINILM

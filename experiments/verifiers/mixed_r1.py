@@ -20,7 +20,7 @@ from rlx.experiments._judging import varied
 from rlx.experiments._vision import BASE, compared, last, on_task, thinking
 
 from rlx import Sweep, compiling, credit, data, rewards, use, weighted
-from rlx.config.names import ModelName
+from rlx.config import ModelName
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.testbed import shapes
 from rlx.testbed.drawing import KINDS, scatter, scene, stored

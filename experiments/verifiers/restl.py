@@ -24,7 +24,7 @@ from rlx.experiments.verifiers import _formulas as formulas
 from rlx.experiments.verifiers import _requirements
 
 from rlx import Sweep, data, losses, use, weighted
-from rlx.config.names import EncoderName
+from rlx.config import EncoderName
 from rlx.recipes import piped
 from rlx.rewards import learned
 from rlx.rewards.batch import Groups, batch_reward

@@ -22,7 +22,7 @@ from rlx.experiments._judging import varied, vectors
 from rlx.experiments._vision import BASE, compared, in_tags, last, on_task
 
 from rlx import Sweep, data, use, weighted
-from rlx.config.names import EncoderName
+from rlx.config import EncoderName
 from rlx.rewards import tables
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.similarity import MINILM

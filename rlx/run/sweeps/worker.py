@@ -29,10 +29,22 @@ from rlx.sweeps import Sweep
 logger = logging.getLogger("rlx")
 
 
-def sweep(description: Sweep, workdir: str | os.PathLike[str], **options: Any) -> Comparison:
-    """Runs a sweep, from wherever `workdir` left off. The options are those of `work`."""
+def sweep(
+    description: Sweep,
+    workdir: str | os.PathLike[str],
+    *,
+    retry: bool = False,
+    drop_checkpoints: bool = False,
+    lease_seconds: float = 60.0,
+) -> Comparison:
+    """Runs a sweep, from wherever `workdir` left off, and compares its arms.
+
+    `retry` runs failed trials again, and `drop_checkpoints` deletes those of finished ones. A
+    worker that is silent for `lease_seconds` loses its trial to another.
+    """
     runtime.prepare()
-    return work(make_plan(description, "sweep", {}), workdir, **options)
+    plan = make_plan(description, "sweep", {})
+    return work(plan, workdir, retry, drop_checkpoints, lease_seconds)
 
 
 def work(
