@@ -11,7 +11,6 @@ import functools
 from ml_collections import ConfigDict
 
 from rlx import InputError, recipes, testbed, use, weighted
-from rlx.errors import suggest
 
 TASKS = {
     "sums": functools.partial(use, testbed.sums),
@@ -47,7 +46,7 @@ def get_sft(task: str) -> ConfigDict:
 
 def get_config(task: str = "sums") -> ConfigDict:
     if task not in TASKS:
-        raise InputError(f"The testbed has no task {task!r}. {suggest(task, TASKS)}")
+        raise InputError(f"The testbed has no task {task!r}. It has {', '.join(TASKS)}.")
     config = on_task(recipes.rl(), task)
     config.stages.sft = get_sft(task)
     config.model.name = "stage:sft"

@@ -15,7 +15,6 @@ from ml_collections import ConfigDict
 from rlx.configs._toys import tiny_on
 
 from rlx import InputError, losses, rewards, use, weighted
-from rlx.errors import suggest
 from rlx.testbed import drawing, shapes
 
 TASKS: dict[str, tuple[Callable[..., Any], Callable[..., float]]] = {
@@ -41,7 +40,7 @@ def on_images(task: Any, prompt_tokens: int = 48, reply_tokens: int = 16) -> Con
 
 def get_config(task: str = "names") -> ConfigDict:
     if task not in TASKS:
-        raise InputError(f"The testbed has no task {task!r}. {suggest(task, TASKS)}")
+        raise InputError(f"The testbed has no task {task!r}. It has {', '.join(TASKS)}.")
     config = on_images(TASKS[task][0])
     config.rewards = weighted(correct=TASKS[task][1])
     if task == "names":
