@@ -4,13 +4,12 @@ import shlex
 
 import pytest
 
-from rlx import recipes
+import rlx
 from rlx.cli import arguments
-from rlx.config import override
+from rlx.cli.commands import BY_NAME
 from rlx.errors import InputError
 from rlx.jobs.base import parse_settings
 from rlx.run.rating.names import is_model, reward_config
-from rlx.run.sweeps.plan import make_plan
 from tests.docs import pages
 
 
@@ -30,14 +29,29 @@ COMMANDS = [
 ]
 
 
+class Started(Exception):
+    """The command has read its flags and its config, and would now begin its work."""
+
+
+@pytest.fixture(autouse=True)
+def no_work(monkeypatch):
+    def start(*_, **__):
+        raise Started
+
+    def check_and_start(config, *_, **__):
+        parse_settings(config)[1].check()
+        start()
+
+    monkeypatch.setattr(rlx, "train", check_and_start)
+    monkeypatch.setattr(rlx, "plan", check_and_start)
+    monkeypatch.setattr("rlx.run.sweeps.command.work", start)
+
+
 def check(words):
     flags = arguments.parse(words)
-    if flags.command in ("train", "plan"):
-        config = recipes.load(flags.config)
-        override(config, flags.overrides)
-        parse_settings(config)[1].check()
-    elif flags.command == "sweep":
-        make_plan(recipes.load_sweep(flags.config), "example", flags.overrides)
+    if flags.command in ("train", "plan", "sweep"):
+        with pytest.raises(Started):
+            BY_NAME[flags.command](flags)
     elif flags.command in ("score", "audit", "eval"):
         name = flags.model if flags.command == "eval" else flags.reward
         if not is_model(name):
