@@ -8,13 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 from pydantic import PositiveInt
 
 from rlx.errors import InputError
 
 Rules = Mapping[str, tuple[str, ...]]
 Axes = tuple[str | None, ...]
+
+_MESH_AXES = ("data", "fsdp", "tensor")
 
 TRAINING: Rules = {
     "batch": ("data", "fsdp"),
@@ -47,15 +49,7 @@ def make_mesh(settings: MeshSettings, devices: Sequence[Any] | None = None) -> M
     devices = devices or jax.devices()
     is_tpu = devices[0].platform == "tpu"
     slices = len({getattr(device, "slice_index", 0) for device in devices}) if is_tpu else 1
-    tensor = settings.tensor
-    data = settings.data or (len(devices) // (settings.fsdp * tensor) if settings.fsdp else slices)
-    fsdp = settings.fsdp or len(devices) // (data * tensor)
-    if math.prod((data, fsdp, tensor)) != len(devices) or data % slices:
-        across = f", with `data` a multiple of their {slices} slices" if slices > 1 else ""
-        raise InputError(
-            f"config.mesh (data={settings.data}, fsdp={settings.fsdp}, tensor={tensor}) "
-            f"does not multiply to the {len(devices)} device(s) at hand{across}."
-        )
+    data, fsdp, tensor = _sizes(settings, len(devices), slices)
     within = (data // slices, fsdp, tensor)
     if slices > 1:
         grid = mesh_utils.create_hybrid_device_mesh(
@@ -63,7 +57,25 @@ def make_mesh(settings: MeshSettings, devices: Sequence[Any] | None = None) -> M
         )
     else:
         grid = mesh_utils.create_device_mesh(within, devices, allow_split_physical_axes=True)
-    return Mesh(grid, ("data", "fsdp", "tensor"), axis_types=(AxisType.Auto,) * 3)
+    return Mesh(grid, _MESH_AXES, axis_types=(AxisType.Auto,) * 3)
+
+
+def imagined_mesh(settings: MeshSettings, chips: int, slices: int) -> Any:
+    """The mesh of a TPU pod without its devices. It gives shapes, but nothing compiles for it."""
+    return AbstractMesh(_sizes(settings, chips, slices), _MESH_AXES, (AxisType.Auto,) * 3)
+
+
+def _sizes(settings: MeshSettings, devices: int, slices: int) -> tuple[int, int, int]:
+    tensor = settings.tensor
+    data = settings.data or (devices // (settings.fsdp * tensor) if settings.fsdp else slices)
+    fsdp = settings.fsdp or devices // (data * tensor)
+    if data * fsdp * tensor != devices or data % slices:
+        across = f", with `data` a multiple of their {slices} slices" if slices > 1 else ""
+        raise InputError(
+            f"config.mesh (data={settings.data}, fsdp={settings.fsdp}, tensor={tensor}) "
+            f"does not multiply to the {devices} device(s) at hand{across}."
+        )
+    return data, fsdp, tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +90,7 @@ class Layout:
 
     @property
     def platform(self) -> str:
-        return self.mesh.devices.flat[0].platform
+        return "tpu" if isinstance(self.mesh, AbstractMesh) else self.mesh.devices.flat[0].platform
 
     @property
     def is_one_cpu(self) -> bool:

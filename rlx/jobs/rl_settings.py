@@ -193,11 +193,6 @@ class RLSettings(ActorSettings, FeedSettings):
                 f"config.minibatches={self.minibatches} does not divide "
                 f"config.batch_size={self.batch_size}."
             )
-        if self.longest_sequence > self.compute.row_tokens:
-            raise InputError(
-                f"A prompt and a completion can have {self.longest_sequence} tokens, over "
-                f"config.compute.row_tokens={self.compute.row_tokens}. Raise that."
-            )
 
     def _check_models(self) -> None:
         if "policy" in self.teachers:

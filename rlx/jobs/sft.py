@@ -12,7 +12,6 @@ from rlx import losses
 from rlx.config import Component, Weighted
 from rlx.data import demonstrations
 from rlx.data.batches import PromptReader
-from rlx.errors import InputError
 from rlx.jobs import base
 from rlx.jobs.base import Purpose, Report, key_for
 from rlx.jobs.descent import Gradient, State, cosines, summarize
@@ -38,11 +37,6 @@ class SFTSettings(FeedSettings):
         super().check()
         self.optimizer.check_call("config.optimizer")
         check_supervised("config.loss", self.loss, {"reference_logprobs"})
-        if self.prompts.max_tokens > self.compute.row_tokens:
-            raise InputError(
-                f"config.prompts.max_tokens={self.prompts.max_tokens} is over "
-                f"config.compute.row_tokens={self.compute.row_tokens}. Raise that."
-            )
 
 
 class SFT:

@@ -33,7 +33,7 @@ class ComputeSettings:
 
     slots: PositiveInt = 128  # Samples that each data shard decodes at once.
     wave_prompts: PositiveInt | None = None  # A data shard's prompts in one call, at most.
-    row_tokens: PositiveInt = 4096  # Tokens in each data shard's micro-batch, at most.
+    row_tokens: PositiveInt = 4096  # Tokens in each data shard's micro-batch, or one sequence.
     pad_rows: bool = False  # Pads every row to `row_tokens`, so that the update compiles once.
     logit_chunk: PositiveInt = 256  # Tokens of a row whose logits exist at once.
     remat: bool = True  # Recompute each layer in the backward pass instead of storing it.

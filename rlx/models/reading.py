@@ -130,7 +130,7 @@ def packed_rows(
     lengths = np.where(rollouts.mask.any(-1) & keep, rollouts.lengths, 0)
     row_tokens = compute.row_tokens
     longest = int((rollouts.prompt_lengths[:, None] + lengths).max())
-    if longest > row_tokens:  # Forced text can be longer than anything that is sampled.
+    if longest > row_tokens:  # A sequence is never split.
         row_tokens = bucket(longest)
     elif not (blueprint.fused_attention or compute.pad_rows):
         # Plain attention pays for every pair of tokens in a row, related or not.

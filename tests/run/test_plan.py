@@ -9,7 +9,7 @@ from rlx import cli, recipes, sharding, use
 from rlx.jobs.base import parse_settings
 from rlx.models.huggingface import architecture_of, open_pretrained
 from rlx.rewards import learned
-from rlx.run.planning import command, estimate, programs
+from rlx.run.planning import command, estimate, pods, programs
 from rlx.run.planning.pods import CHIPS, describe_pod
 from rlx.run.planning.text import render
 from rlx.sampling import ragged
@@ -120,3 +120,20 @@ def test_a_plan_holds_a_reward_model(config, toy_classifier, monkeypatch):
     unused_head = 48 * 32 * 2 // 4
     wanted = phase.resident["frozen or reference weights"] - unused_head
     assert phase.resident["reward model 1"] == wanted
+
+
+def test_without_the_compiler_a_plan_counts_what_it_can(config, monkeypatch, capsys):
+    monkeypatch.setattr(pods, "has_compiler", lambda: False)
+    config.compute.attention = "plain"
+    plan = estimate.make_plan(config, "v5e:2x2")
+    on_devices = estimate.blueprint_on(plan.settings, jax.devices()[:4])
+    assert plan.phases == programs.counted_phases(plan.settings, on_devices)
+    assert plan.phases[0].resident["KV cache"] == plan.kv_cache > 0
+    assert estimate.make_plan(config, "v5e-4", 2).mesh == {"data": 2, "fsdp": 2, "tensor": 2}
+
+    assert cli.main(["plan", "pod:8b", "--topology=v5e:8x8"]) == 2
+    text = capsys.readouterr().out
+    assert "NOT COMPILED" in text and "Roofline" in text and "pip install 'jax[tpu]'" in text
+    assert "Whether it fits is not known" in text and "Fits" not in text
+    assert cli.main(["plan", "pod:8b", "--topology=v5e:2x2"]) == 1
+    assert "Does not fit" in capsys.readouterr().out

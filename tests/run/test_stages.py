@@ -164,7 +164,7 @@ def test_adapters_on_adapters_export_after_the_folder_has_moved(rounds, tmp_path
         ("model.name", "gpt2", "No job refers to stage:imitate"),
         ("stages.sample.model.name", "stage:imitate", "names no earlier stage"),
         ("stages.imitate.steps", "-1", "config.stages.imitate.steps"),
-        ("stages.imitate.compute.row_tokens", "8", "Stage imitate: config.prompts.max_tokens"),
+        ("stages.imitate.prompts.linked", "7", "Stage imitate: config.prompts.linked"),
         ("evaluation.data.path", "missing.jsonl", "no file missing.jsonl"),
         ("sampling.group_size", "1", "group_size of 2"),
     ],

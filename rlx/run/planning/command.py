@@ -23,11 +23,13 @@ def plan(config: ConfigDict, topology: str, *, slices: int = 1) -> dict[str, Any
     Returns:
         `fits`; the model's `parameters`; the `mesh`; `chip_memory`, and in `memory` what each phase
         of a step needs of it, in bytes; and `text`, the whole plan as the command prints it.
+        Without the TPU compiler, `memory` has lower bounds, and `fits` is None unless they already
+        rule it out.
     """
     runtime.show_progress()
     found = make_plan(config, topology, slices)
     return {
-        "fits": not found.too_large,
+        "fits": found.fits,
         "parameters": found.parameters,
         "mesh": found.mesh,
         "chip_memory": int(found.chip.memory),

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from rlx.errors import InputError
@@ -17,10 +18,10 @@ from rlx.models import decoder, flops, policy
 from rlx.models.layers import Blueprint
 from rlx.models.sources import architecture_of
 from rlx.run.planning import programs
-from rlx.run.planning.pods import Chip, describe_pod
+from rlx.run.planning.pods import Chip, NoCompilerError, count_chips, describe_pod
 from rlx.run.training import starting_model
 from rlx.sampling.sampler import for_sampling
-from rlx.sharding import make_mesh
+from rlx.sharding import imagined_mesh, make_mesh
 
 logger = logging.getLogger("rlx")
 
@@ -41,6 +42,7 @@ class Plan:
     mesh: dict[str, int]
     parameters: int
     phases: list[programs.Phase]
+    compiled: bool  # If not, the phases have no working memory, and so are lower bounds.
     kv_cache: int  # Bytes on each chip, within the sampler's working memory.
     costs: dict[str, Cost]
     replicated: list[str]  # Large weights that have more copies than the `data` axis asks for.
@@ -49,11 +51,21 @@ class Plan:
     def too_large(self) -> list[programs.Phase]:
         return [p for p in self.phases if p.memory > (1 - HEADROOM) * self.chip.memory]
 
+    @property
+    def fits(self) -> bool | None:
+        """None if only the compiler could tell."""
+        if self.too_large:
+            return False
+        return True if self.compiled else None
+
 
 def blueprint_on(settings: RLSettings, devices: Sequence[Any]) -> Blueprint:
     """The policy of `settings`, laid out on `devices`. It needs no weights."""
+    return _blueprint(settings, make_mesh(settings.mesh, devices))
+
+
+def _blueprint(settings: RLSettings, mesh: Mesh) -> Blueprint:
     architecture = architecture_of(starting_model(settings))
-    mesh = make_mesh(settings.mesh, devices)
     return policy.make_blueprint(architecture, settings.model, settings.compute, mesh)
 
 
@@ -62,13 +74,19 @@ def make_plan(config: ConfigDict, topology: str, slices: int = 1) -> Plan:
     if not isinstance(settings, RLSettings):
         raise InputError(f"Only the RL job can be planned, not {settings.job}.")
     settings.check()
-    chip, devices = describe_pod(topology, slices)
-    blueprint = blueprint_on(settings, devices)
+    try:
+        chip, devices = describe_pod(topology, slices)
+    except NoCompilerError:
+        chip, count = count_chips(topology, slices)
+        blueprint = _blueprint(settings, imagined_mesh(settings.mesh, count, slices))
+        phases, compiled = programs.counted_phases(settings, blueprint), False
+    else:
+        blueprint = blueprint_on(settings, devices)
+        phases, compiled = [], True
+        for phase in programs.phases(settings, blueprint):
+            logger.info("Compiled: %s.", phase.name)
+            phases.append(phase)
     mesh = blueprint.layout.mesh
-    phases = []
-    for phase in programs.phases(settings, blueprint):
-        logger.info("Compiled: %s.", phase.name)
-        phases.append(phase)
     weights = jax.tree.leaves_with_path(policy.abstract_base(blueprint)["params"])
     pieces = mesh.size // mesh.shape["data"]
     return Plan(
@@ -78,6 +96,7 @@ def make_plan(config: ConfigDict, topology: str, slices: int = 1) -> Plan:
         dict(mesh.shape),
         parameters=sum(leaf.size for _, leaf in weights),
         phases=phases,
+        compiled=compiled,
         kv_cache=programs.chip_bytes(programs.kv_cache(settings, blueprint)),
         costs=_costs(settings, blueprint, chip),
         replicated=[

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import math
 import os
 import re
 from typing import Any
@@ -36,10 +37,18 @@ OFFLINE = {
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
 }
 _FLAT_SHAPES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
+INSTALL = "pip install 'jax[tpu]'"
 
 
-def describe_pod(topology: str, slices: int = 1) -> tuple[Chip, list[Any]]:
-    """The chip and the devices of `v5e:4x4`, or of its other name `v5e-16`."""
+class NoCompilerError(InputError):
+    """libtpu is not installed."""
+
+
+def has_compiler() -> bool:
+    return importlib.util.find_spec("libtpu") is not None
+
+
+def _kind_and_shape(topology: str, slices: int) -> tuple[str, str]:
     match = re.fullmatch(
         r"(\w+)(?::(\d+(?:x\d+){1,2})|-(\d+))", topology.replace("v5litepod", "v5e")
     )
@@ -50,13 +59,26 @@ def describe_pod(topology: str, slices: int = 1) -> tuple[Chip, list[Any]]:
         raise InputError(f"Unknown TPU {kind!r}. {suggest(kind, CHIPS)}")
     if count and (kind not in ("v5e", "v6e") or int(count) not in _FLAT_SHAPES):
         raise InputError(f"Give the shape of {topology}, as in v5e:4x4 or v5p:2x2x4.")
-    if not importlib.util.find_spec("libtpu"):
-        raise InputError("Planning needs the TPU compiler. Install the `tpu` extra: '.[tpu]'.")
-    os.environ |= OFFLINE
+    return kind, shape or _FLAT_SHAPES[int(count)]
+
+
+def count_chips(topology: str, slices: int = 1) -> tuple[Chip, int]:
+    kind, shape = _kind_and_shape(topology, slices)
+    if not (count := math.prod(map(int, shape.split("x")))):
+        raise InputError(f"{topology} has no chips.")
+    return CHIPS[kind], slices * count
+
+
+def describe_pod(topology: str, slices: int = 1) -> tuple[Chip, list[Any]]:
+    """The chip and the devices of `v5e:4x4`, or of its other name `v5e-16`."""
+    kind, shape = _kind_and_shape(topology, slices)
     jax.config.update("jax_platforms", "cpu")  # On a TPU host, leave the chips to whoever has them.
+    if not has_compiler():
+        raise NoCompilerError(f"This needs the TPU compiler: {INSTALL}")
+    os.environ |= OFFLINE
     from jax.experimental import topologies
 
-    name = f"{kind}:{shape or _FLAT_SHAPES[int(count)]}"
+    name = f"{kind}:{shape}"
     try:
         return CHIPS[kind], topologies.get_topology_desc(name, "tpu", num_slices=slices).devices
     except jax.errors.JaxRuntimeError as error:

@@ -5,7 +5,7 @@ import itertools
 import logging
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -13,7 +13,8 @@ import jax.numpy as jnp
 
 from rlx import compiling, losses
 from rlx.config.names import ModelName, named
-from rlx.data.packing import Packed, row_length
+from rlx.data.packing import Packed, bucket, row_length
+from rlx.jobs.learner import Learner
 from rlx.jobs.rl_settings import RLSettings
 from rlx.jobs.updates import make_learners
 from rlx.models import decoder, policy, sight, tower
@@ -28,6 +29,7 @@ from rlx.sampling.decode import TOKEN_LOOP, Sizes, Wave, program
 
 logger = logging.getLogger("rlx")
 
+_BASE = "frozen or reference weights"
 _OVERFLOW = re.compile(r"Used ([\d.]+)G of [\d.]+G hbm|\(([\d.]+)G\) exceeds available HBM")
 
 
@@ -73,25 +75,52 @@ def kv_cache(settings: RLSettings, blueprint: Blueprint) -> Cache:
     return abstract_cache(blueprint, sizes.rows, width, sizes.slots, sizes.max_tokens)
 
 
+def _always_held(
+    settings: RLSettings, learner: Learner, critic: Learner | None, others: OtherModels
+) -> dict[str, Any]:
+    params, moments = learner.abstract
+    read = {name for f in settings.model_users.values() for name in named(f, ModelName)}
+    has_base = "reference_logprobs" in settings.extras or "lora" in params or "reference" in read
+    return {
+        "weights": params,
+        "optimiser": moments,
+        _BASE: policy.abstract_base(learner.blueprint) if has_base else {},
+        "critic and its optimiser": critic.abstract if critic else (),
+        **others.resident,
+    }
+
+
+def _sizes(trees: Mapping[str, Any]) -> dict[str, int]:
+    return {what: chip_bytes(tree) for what, tree in trees.items() if tree}
+
+
+def counted_phases(settings: RLSettings, blueprint: Blueprint) -> list[Phase]:
+    """What sampling and the update hold for certain. Only a compiler knows their working memory."""
+    learner, critic = make_learners(settings, blueprint)
+    always = _always_held(settings, learner, critic, OtherModels(settings, blueprint.layout.mesh))
+    copy = decoder.abstract_variables(sampler.for_sampling(blueprint), blueprint.dtype)
+    more = {
+        "sample": {"sampling weights": copy, "KV cache": kv_cache(settings, blueprint)},
+        "gradients": {"gradients": always["weights"]},
+    }
+    return [Phase(name, _sizes(always | own), 0, {}) for name, own in more.items()]
+
+
 def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
     learner, critic = make_learners(settings, blueprint)
     (params, moments), sampling, layout = learner.abstract, settings.sampling, blueprint.layout
-    read = {name for f in settings.model_users.values() for name in named(f, ModelName)}
-    has_base = "reference_logprobs" in settings.extras or "lora" in params or "reference" in read
     others = OtherModels(settings, layout.mesh)
     if others.left_out:
         logger.warning("The plan leaves out the passes of %s.", ", ".join(others.left_out))
-    base = policy.abstract_base(blueprint) if has_base else {}
+    always = _always_held(settings, learner, critic, others)
+    base = always[_BASE]
     frozen = base if "lora" in params else {}
-    always = {"weights": params, "optimiser": moments, "frozen or reference weights": base}
-    always["critic and its optimiser"] = critic.abstract if critic else ()
-    always |= others.resident
 
     def array(shape: tuple[int, ...], dtype: Any = jnp.int32, *axes: str) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype, sharding=layout.sharding(*axes))
 
     def phase(name: str, lowered: Any, used: Any, cache: Any = None, **more: Any) -> Phase:
-        resident = {what: chip_bytes(tree) for what, tree in (always | more).items() if tree}
+        resident = _sizes(always | more)
         peak, code = measure(lowered, used)
         collectives = hlo.collectives(code.instructions() if code else ())
         moved = each_token(code, cache, used) if code and cache else None
@@ -126,7 +155,10 @@ def phases(settings: RLSettings, blueprint: Blueprint) -> Iterator[Phase]:
 
     group = settings.prompts.max_tokens + math.prod(sizes)
     most = group * -(-settings.batch_size // layout.shards("batch"))
-    length = row_length(min(most, settings.compute.row_tokens), settings.compute.row_tokens)
+    row_tokens = settings.compute.row_tokens
+    if settings.longest_sequence > row_tokens:
+        row_tokens = bucket(settings.longest_sequence)
+    length = row_length(min(most, row_tokens), row_tokens)
     rows = Packed(*[array((layout.shards("batch"), length), jnp.int32, "batch")] * 6)
     if vision:
         width = settings.prompts.max_tokens

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rlx.run.planning.estimate import HEADROOM, Plan
 from rlx.run.planning.hlo import Collectives
+from rlx.run.planning.pods import INSTALL
 from rlx.run.planning.programs import Phase
 
 
@@ -28,14 +29,38 @@ def _lines(plan: Plan) -> Iterator[str]:
         f"{settings.batch_size} prompts x {sampling.group_size} samples of "
         f"{settings.prompts.max_tokens} + {sampling.max_tokens} tokens"
     )
-    yield f"\nMemory on each chip in GiB, of {_gib(plan.chip.memory)}, from the TPU compiler:"
+    yield from _memory(plan)
+    if plan.compiled:
+        yield from _communication(plan)
+    yield f"Large weights that are replicated in training: {', '.join(plan.replicated) or 'none'}"
+    yield "\nRoofline estimate for one step: not a measurement, and it leaves out communication."
+    for name, cost in plan.costs.items():
+        yield f"  {name:<22}{cost.flops / 1e15:.3g} PFLOP, at least {cost.seconds:.3g} s"
+    yield {
+        True: f"\nFits, with {HEADROOM:.0%} headroom.",
+        False: f"\nDoes not fit with {HEADROOM:.0%} headroom.",
+        None: "\nWhether it fits is not known.",
+    }[plan.fits]
+    for phase in plan.too_large:
+        yield f"  {phase.name}: {'; or '.join(_advice(plan, phase))}."
+    if not plan.compiled:
+        yield f"Working memory and collectives need the TPU compiler: {INSTALL}"
+
+
+def _memory(plan: Plan) -> Iterator[str]:
+    source = "from the TPU compiler" if plan.compiled else "NOT COMPILED, so a lower bound"
+    yield f"\nMemory on each chip in GiB, of {_gib(plan.chip.memory)}, {source}:"
     for phase in plan.phases:
         parts = [f"{what} {_gib(size)}" for what, size in phase.resident.items()]
         cache = f" (KV cache {_gib(plan.kv_cache)})" if phase.name == "sample" else ""
+        working = f"{_gib(phase.working)}{cache}" if plan.compiled else "unknown"
         yield (
             f"  {phase.name:<22}{_gib(phase.memory):>7}{phase.memory / plan.chip.memory:>6.0%}  "
-            f"{', '.join(parts)}, working {_gib(phase.working)}{cache}"
+            f"{', '.join(parts)}, working {working}"
         )
+
+
+def _communication(plan: Plan) -> Iterator[str]:
     yield "\nCollectives in each program (one inside a loop counts once), and the largest in MiB:"
     for phase in plan.phases:
         yield f"  {phase.name:<22}{_listed(phase.collectives)}"
@@ -47,22 +72,13 @@ def _lines(plan: Plan) -> Iterator[str]:
         )
     else:
         yield "What the sampler moves for each token could not be read from the compiler."
-    yield f"Large weights that are replicated in training: {', '.join(plan.replicated) or 'none'}"
-    yield "\nRoofline estimate for one step: not a measurement, and it leaves out communication."
-    for name, cost in plan.costs.items():
-        yield f"  {name:<22}{cost.flops / 1e15:.3g} PFLOP, at least {cost.seconds:.3g} s"
-    if not plan.too_large:
-        yield f"\nFits, with {HEADROOM:.0%} headroom."
-        return
-    yield f"\nDoes not fit with {HEADROOM:.0%} headroom."
-    for phase in plan.too_large:
-        yield f"  {phase.name}: {'; or '.join(_advice(plan, phase))}."
 
 
 def _advice(plan: Plan, phase: Phase) -> Iterator[str]:
     """What would help, the cheapest change first."""
     settings, compute = plan.settings, plan.settings.compute
-    if sum(phase.resident.values()) < (1 - HEADROOM) * plan.chip.memory:
+    weights = sum(size for what, size in phase.resident.items() if what != "KV cache")
+    if weights < (1 - HEADROOM) * plan.chip.memory:
         if phase.name == "sample":
             if compute.slots > 1:
                 yield f"lower --config.compute.slots from {compute.slots}"
