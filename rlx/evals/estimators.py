@@ -1,6 +1,7 @@
 """Estimates from a few samples a prompt, and their uncertainty."""
 
 import collections
+import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -34,13 +35,29 @@ def bootstrap_interval(
     totals: Float[np.ndarray, " B"],
     counts: Float[np.ndarray, " B"] | None = None,
     resamples: int = 2000,
+    is_share: bool = True,
 ) -> list[float]:
     """95% for the mean, or for the sum of `totals` over that of `counts`.
 
-    Prompts are resampled whole, as the samples of one are not independent.
+    Prompts are resampled whole, as the samples of one are not independent. If all score alike,
+    resampling shows no spread, so a share gets Wilson's interval, and anything else NaN.
     """
     counts, rng = np.ones(len(totals)) if counts is None else counts, np.random.default_rng(0)
     totals, counts = totals[counts > 0], counts[counts > 0]
     draws = (rng.choice(len(totals), len(totals)) for _ in range(resamples))
     means = [totals[drawn].sum() / counts[drawn].sum() for drawn in draws]
-    return np.quantile(means, [0.025, 0.975]).tolist()
+    low, high = central(means)
+    return _wilson(means[0], len(totals)) if is_share and math.isnan(low) else [low, high]
+
+
+def central(resampled: Sequence[float] | Float[np.ndarray, " R"]) -> list[float]:
+    """The middle 95% of a figure's resamples. NaN if they agree, which proves no certainty."""
+    low, high = np.quantile(resampled, [0.025, 0.975]).tolist() if len(resampled) else (0, 0)
+    return [math.nan] * 2 if math.isclose(low, high) else [low, high]
+
+
+def _wilson(share: float, count: int) -> list[float]:
+    pull = 1.96**2 / count
+    reach = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    ends = (share + pull / 2 + np.array([-reach, reach])) / (1 + pull)
+    return np.clip(ends, 0, 1).tolist()

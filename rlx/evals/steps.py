@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 from rlx.config import Component
 from rlx.credit.levels import Reduction, reduced
 from rlx.data import solutions
-from rlx.evals.estimators import bootstrap_interval, majority
+from rlx.evals.estimators import bootstrap_interval, central, majority
 from rlx.evals.scorers import LOGGED_ROWS, Judged, tags
 from rlx.rewards import Sample, math
 from rlx.rewards.votes import vote
@@ -147,4 +147,4 @@ def _f1_interval(parts: Float[np.ndarray, "B 4"], prompts: Int[np.ndarray, " B"]
     prompts = np.unique(prompts, return_inverse=True)[1]
     totals = np.stack([np.bincount(prompts, column) for column in parts.T], 1)
     draws = np.random.default_rng(0).choice(len(totals), (2000, len(totals)))
-    return np.quantile([_f1(totals[drawn]) for drawn in draws], [0.025, 0.975]).tolist()
+    return central([_f1(totals[drawn]) for drawn in draws])

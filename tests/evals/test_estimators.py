@@ -6,6 +6,7 @@ import scipy.stats
 
 from rlx import rewards
 from rlx.config import Component
+from rlx.evals.benchmarks import tally
 from rlx.evals.estimators import bootstrap_interval, majority, pass_at
 from rlx.rewards.votes import vote
 
@@ -45,3 +46,11 @@ def test_the_interval_is_scipys():
     values = np.random.default_rng(1).beta(0.5, 2, 200)
     theirs = scipy.stats.bootstrap([values], np.mean, method="percentile", rng=2)
     assert bootstrap_interval(values) == pytest.approx(theirs.confidence_interval, abs=3e-3)
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 2), (40, 40)])
+def test_prompts_that_all_score_alike_do_not_give_certainty(right, count):
+    theirs = scipy.stats.binomtest(right, count).proportion_ci(method="wilson")
+    assert bootstrap_interval(np.full(count, right / count)) == pytest.approx(theirs, abs=1e-4)
+    assert np.isnan(bootstrap_interval(np.full(count, 7.0), is_share=False)).all()
+    assert np.isnan(tally.interval(np.full(2001, right / count))).all()

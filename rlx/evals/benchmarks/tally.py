@@ -3,13 +3,13 @@
 import collections
 import dataclasses
 import json
-import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
 
 from rlx.data.rows import Row
+from rlx.evals.estimators import central
 
 RESAMPLES = 2000
 
@@ -71,5 +71,4 @@ def named(prefix: str, estimates: Mapping[str, Estimate]) -> dict[str, Estimate]
 
 def interval(estimate: Estimate) -> list[float]:
     """95%, over the resamples in which the figure exists."""
-    known = estimate[1:][~np.isnan(estimate[1:])]
-    return np.quantile(known, [0.025, 0.975]).tolist() if len(known) else [math.nan] * 2
+    return central(estimate[1:][~np.isnan(estimate[1:])])

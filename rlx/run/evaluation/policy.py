@@ -245,5 +245,8 @@ def _summarize(greedy: Graded, sampled: Graded, settings: EvalSettings) -> dict[
         "max_length": int(lengths.max()),
         **{name: value for name, value in sampled.metrics().items() if name not in per_prompt},
         **{name: count + greedy.counts().get(name, 0) for name, count in sampled.counts().items()},
-        "intervals": {name: bootstrap_interval(values) for name, values in per_prompt.items()},
+        "intervals": {
+            name: bootstrap_interval(values, is_share=not name.endswith("length"))
+            for name, values in per_prompt.items()
+        },
     }
