@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import tempfile
+import textwrap
 from pathlib import Path
 from typing import Any, Literal
 
@@ -23,6 +24,7 @@ from rlx.models.encoder_sources import is_encoder
 from rlx.models.huggingface import SCORE_HEAD, Pretrained
 from rlx.models.sources import Trained, as_run, at_step, open_run
 from rlx.run import runtime
+from rlx.run.sweeps.folder import TRIALS, SweepFolder
 from rlx.sharding import MeshSettings, make_mesh
 
 logger = logging.getLogger("rlx")
@@ -53,6 +55,7 @@ def export(
     target = Path(out).expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{out} already exists and is not an empty folder.")
+    _refuse_a_sweep(SweepFolder(run))
     name = at_step(os.fspath(run), step)
     if as_run(name) and is_encoder(name):
         raise InputError(f"{run} trained an encoder. Only decoders can be exported.")
@@ -138,3 +141,12 @@ def _is_classifier(trained: Trained) -> bool:
     elif options := config["prompts"]["template_options"]:
         logger.warning("Apply the exported model's chat template with %s.", options)
     return True
+
+
+def _refuse_a_sweep(folder: SweepFolder) -> None:
+    if folder.exists():
+        names = ", ".join(trial.name for trial in folder.read_manifest().trials)
+        raise InputError(
+            f"{folder.path} is a sweep. Export one of its runs, which are in "
+            f"{folder.path / TRIALS}: {textwrap.shorten(names, 600, placeholder=' ...')}"
+        )

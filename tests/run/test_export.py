@@ -16,6 +16,7 @@ from rlx.models.layers import LoRA
 from rlx.storage import RunFolder
 from tests import toys
 from tests.models.test_families import FAMILIES, our_logits
+from tests.run.report_folders import write_sweep
 
 TOKENS = list(range(3, 40))
 
@@ -71,3 +72,9 @@ def test_every_family_is_written_back_in_shards(name, tmp_path, monkeypatch):
     for parameter in model.parameters():
         parameter.data *= 1.1
     np.testing.assert_allclose(logits_of(toys.torch_model(out)), logits_of(model), atol=1e-4)
+
+
+def test_a_sweep_is_refused_with_the_names_of_its_runs(tmp_path):
+    sweep = write_sweep(tmp_path / "sweep", [("grpo", {}, 0, 0.5), ("mine", {}, 0, 0.6)])
+    with pytest.raises(InputError, match=r"is a sweep.*sweep/trials: grpo-seed0, mine-seed0"):
+        export(sweep, tmp_path / "out")

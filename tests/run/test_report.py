@@ -14,7 +14,7 @@ import rlx
 from rlx import cli
 from rlx.errors import InputError
 from rlx.run.report import curves, reading, report, samples, spreadsheets
-from rlx.storage import RunFolder
+from rlx.storage import RunFolder, as_path
 from tests.fake_gcs import BUCKET
 from tests.run.report_folders import Written, read_csv, record, rewards, write_run, write_sweep
 from tests.storage import fixtures
@@ -232,3 +232,13 @@ def test_a_named_run_with_damaged_metrics_is_refused(tmp_path):
     Path(run, "metrics.jsonl").write_text("oops\n")
     with pytest.raises(InputError, match="Line 1 of"):
         report([run])
+
+
+def test_a_folder_of_runs_stands_for_those_runs(tmp_path):
+    for name in ("a", "b"):
+        write_run(tmp_path / name, rewards(1))
+    (tmp_path / "exported").mkdir()
+    (tmp_path / "exported" / "config.json").write_text('{"model_type": "llama"}')
+    (tmp_path / "notes.txt").write_text("")
+    assert report(tmp_path) == str(tmp_path / "report.html")
+    assert reading.read([as_path(tmp_path), as_path(tmp_path / "a")]).names == ["a", "b"]

@@ -19,7 +19,7 @@ def report(folders: _Path | Iterable[_Path], *, out: _Path | None = None) -> str
     """Writes one offline HTML page for runs and sweeps, and returns its path.
 
     Args:
-        folders: A run or sweep folder, or several.
+        folders: A run or sweep folder, a folder of those, or several of either.
         out: The page's file. By default report.html in the first folder.
     """
     folders = [folders] if isinstance(folders, str | os.PathLike) else list(folders)

@@ -1,5 +1,6 @@
 """From the folders that the user names to series of runs and comparisons."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -34,6 +35,7 @@ class Contents:
 
 
 def read(paths: Sequence[epath.Path]) -> Contents:
+    paths = list(dict.fromkeys(own for path in paths for own in _inside(path) or [path]))
     contents, runs = Contents(_short_names(paths)), []
     listed: list[Series] = []
     for name, path in zip(contents.names, paths, strict=True):
@@ -48,7 +50,7 @@ def read(paths: Sequence[epath.Path]) -> Contents:
         else:
             raise InputError(
                 f"{path} is neither a run folder nor a sweep folder: there is no {CONFIG} or "
-                f"{MANIFEST} in it."
+                f"{MANIFEST} in it, and no such folder either."
             )
     listed = sorted([*listed, *_by_settings(runs)], key=lambda one: one.is_minor)
     drawn = [
@@ -66,6 +68,24 @@ def read(paths: Sequence[epath.Path]) -> Contents:
         if run.status == "unreadable":
             contents.notes.append(f"{run.name} is left out. {run.error}")
     return contents
+
+
+def _inside(path: epath.Path) -> list[epath.Path]:
+    """The runs and sweeps directly in a folder that is itself neither."""
+    with RunFolder(path).reading() as store:
+        names = store.children()
+    if CONFIG in names or MANIFEST in names:
+        return []
+    return [path / name for name in names if _is_run_or_sweep(path / name)]
+
+
+def _is_run_or_sweep(path: epath.Path) -> bool:
+    """An exported model has a config.json too."""
+    with contextlib.suppress(InputError):
+        with (folder := RunFolder(path)).reading() as store:
+            names = store.children()
+        return MANIFEST in names or (CONFIG in names and folder.read_config() is not None)
+    return False
 
 
 def setting_differences(a: Mapping[str, Any], b: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
