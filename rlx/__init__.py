@@ -1,6 +1,7 @@
 """Reward-centred RL post-training of language models in pure-functional JAX."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -79,6 +80,9 @@ _HOMES = {
     "score": "rlx.run.scoring.command",
     "Sweep": "rlx.sweeps",
 }
+
+# transformers would otherwise announce that PyTorch, which rlx does not use, is missing.
+os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
 
 
 def __getattr__(name: str) -> Any:

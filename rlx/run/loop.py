@@ -8,8 +8,6 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from tqdm import tqdm
-
 from rlx import hosts
 from rlx.checkpoints import Checkpoints
 from rlx.config import dump
@@ -18,6 +16,7 @@ from rlx.jobs.base import Job, Report, Settings
 from rlx.models.sources import lineage
 from rlx.run import profiling, runtime, wandb
 from rlx.run.logs import Logs
+from rlx.run.progress import showing
 from rlx.run.signals import Interrupted, StopRequest
 from rlx.run.watch import UNTRUSTED, Watch
 from rlx.storage import RunFolder, strict_json
@@ -98,14 +97,11 @@ class _Run:
         if self.settings.stop_on and not progress.step:  # The start may turn out to be the best.
             self._save(self.evaluation)
         self._write_summary(self._summary(), done=False)
-        quiet = not hosts.is_leader() or not logger.isEnabledFor(logging.INFO)
-        with tqdm(total=steps, initial=progress.step, unit="step", disable=quiet) as bar:
+        with showing(steps, "step", done=progress.step) as advance:
             while progress.step < steps and not self.progress.stopped_by:
                 self._stop_if_asked()
                 metrics = self._step()
-                shown = {name: metrics[name] for name in ("reward", "loss") if name in metrics}
-                bar.set_postfix(shown, refresh=False)
-                bar.update()
+                advance(1, {name: metrics[name] for name in ("reward", "loss") if name in metrics})
         if progress.latest is None:  # A run that was cut short by changing its settings.
             self._evaluate()
             self._write_samples("final")
@@ -256,6 +252,8 @@ class _Run:
         for kind, concern in report.concerns.items():
             if (streak := self.progress.streaks[kind]) == self.settings.patience:
                 logger.warning("For %d steps in a row, %s.", streak, concern)
+            elif streak == self.settings.steps:
+                logger.warning("In every step of this run, %s.", concern)
         for kind, fault in report.faults.items():
             streak, step = self.progress.streaks[kind], self.progress.step
             if streak >= self.settings.patience:

@@ -41,7 +41,6 @@ def describe_devices() -> str:
 
 def show_progress(is_leader: bool = True) -> None:
     """Sends the `rlx` logger to standard error, unless the application has set up logging."""
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Such as "no PyTorch".
     logger = logging.getLogger("rlx")
     if logger.level == logging.NOTSET:
         logger.setLevel(logging.INFO if is_leader else logging.ERROR)

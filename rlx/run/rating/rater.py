@@ -3,23 +3,19 @@
 import abc
 import collections
 import dataclasses
-import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 from ml_collections import ConfigDict
-from tqdm import tqdm
 
-from rlx import hosts
 from rlx.data.rows import Row
 from rlx.errors import InputError
 from rlx.evals.signals import Table
 from rlx.jobs.actor_settings import ActorSettings
 from rlx.rewards import Sample
-
-logger = logging.getLogger("rlx")
+from rlx.run.progress import showing
 
 Groups = Sequence[Sequence[Sample]]
 StepScores = list[Float[np.ndarray, " S"]]
@@ -112,9 +108,8 @@ def padded(rows: Sequence[Any], width: int | None = None) -> Table:
 
 
 def batches(count: int, size: int = _ROWS_AT_ONCE) -> Iterator[slice]:
-    """Slices of `count` rows, under a progress bar if they take long."""
-    quiet = not hosts.is_leader() or not logger.isEnabledFor(logging.INFO)
-    with tqdm(total=count, unit="row", disable=quiet, delay=5, leave=False) as bar:
+    """Slices of `count` rows, with their progress shown if they take long."""
+    with showing(count, "row", minor=True) as advance:
         for start in range(0, count, size):
             yield slice(start, start + size)
-            bar.update(min(size, count - start))
+            advance(min(size, count - start))
