@@ -4,7 +4,7 @@
     rlx train prm:steps.jsonl --workdir runs/prm --model Qwen/Qwen3-0.6B
 
 A row is in TRL's layout or in ProcessBench's, and a tenth of the prompts is held out. The result
-scores steps in RL, as `use(process.process_reward, model="runs/prm")`, and in `rlx eval --search`.
+scores steps in RL, as `--reward runs/prm`, and in `rlx eval --search`.
 """
 
 from ml_collections import ConfigDict

@@ -36,6 +36,7 @@ __all__ = [
     "reward_model",
     "rl",
     "sft",
+    "step_credit",
     "step_labelling",
     "written_by",
 ]
@@ -142,6 +143,20 @@ def online(model: str) -> ConfigDict:
 def critic() -> ConfigDict:
     """A value for `config.critic`: a second copy of the model, which learns to predict returns."""
     return as_config(resolve("rlx.jobs.rl_settings:CriticSettings")())
+
+
+def step_credit() -> ConfigDict:
+    """A value for `config.credit`, for rewards that judge each step, such as a trained PRM.
+
+    A step gets how far its own score falls short of the group's mean, plus the rewards of its
+    whole reply. Scores are not summed along a reply, which would pay for every further step.
+    """
+    return chain(
+        "rlx.credit:clip_steps",
+        use("rlx.credit:combine_steps", on="every"),
+        use("rlx.credit:standardize", pool="steps"),
+        "rlx.credit:on_steps",
+    )
 
 
 def load(

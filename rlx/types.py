@@ -145,9 +145,15 @@ Scores = dict[str, Channel]
 """Rewards before the credit chain, and advantages after it."""
 
 _WAYS_TO = {
-    "sample": "credit.reduce gives one for each sample",
+    "sample": (
+        'use(credit.reduce, how="min") gives one for each sample, as does how="sum", which pays '
+        "for every further step"
+    ),
     "item": "credit.by_step turns tokens into items",
-    "token": "credit.on_steps or credit.on_last_token puts values on tokens",
+    "token": (
+        "credit.on_steps or credit.on_last_token puts values on tokens, and "
+        "recipes.step_credit() is a whole chain for step rewards"
+    ),
 }
 
 

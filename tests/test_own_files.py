@@ -1,14 +1,19 @@
 """Training on one's own file, model and rewards, without writing a config."""
 
+import contextlib
 import json
 import logging
+import re
+from pathlib import Path
 
 import pytest
 
 import rlx
-from rlx import cli, data, recipes, use
+from rlx import chain, cli, credit, data, envs, recipes, rewards, use, weighted
+from rlx.cli import shorthands
 from rlx.config import dump
 from rlx.jobs.base import parse_settings
+from rlx.run import runtime
 from rlx.run.held_out import check_held_out
 from tests import toys
 
@@ -111,3 +116,106 @@ def test_held_out_data_that_was_left_behind_is_pointed_out(caplog, monkeypatch):
     assert not warnings_of(config, caplog, monkeypatch)
     config.data.template = "Think. {q}"
     assert "with a different `template`" in warnings_of(config, caplog, monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train reward_model:prefs.csv", "--column prompt=NAME, or build it with --template"),
+        ("train reward_model:prefs.csv --column=prompt=customer_message", "--column chosen=NAME"),
+    ],
+)
+def test_headings_of_ones_own_are_not_guessed_at(study, toy_model, capsys, command, message):
+    write_pairs()
+    assert cli.main([*command.split(), f"--model={toy_model}", "--workdir=run"]) == 2
+    error = capsys.readouterr().err
+    assert message in error and "{good reply}" not in error
+
+
+def write_pairs():
+    lines = ["Customer Message,Good Reply,Bad Reply", *(f"q{n},abc abc {n},z" for n in range(20))]
+    Path("prefs.csv").write_text("\n".join(lines))
+
+
+@pytest.fixture
+def said(caplog, monkeypatch):
+    runtime.prepare()
+    monkeypatch.setattr(logging.getLogger("rlx"), "propagate", True)
+    return caplog
+
+
+def test_a_reward_model_remembers_the_headings_it_was_trained_on(study, toy_model, said):
+    write_pairs()
+    columns = {"chosen": "good_reply", "rejected": "Bad Reply"}
+    config = recipes.load(
+        "reward_model:prefs.csv",
+        model=str(toy_model),
+        template="{customer_message}",
+        columns=columns,
+    )
+    config.steps = 1
+    final = rlx.train(config, "rm")["final"]
+    assert final["pairs"] == 2 and final["accuracy_high"] - final["accuracy_low"] > 0.6
+    assert "The held-out part has only 2 row(s)" in said.text
+
+    spelt_out = rlx.score("rm", "prefs.csv", columns=columns, template="{customer message}")
+    assert rlx.score("rm", "prefs.csv") == spelt_out
+    assert rlx.evaluate_reward("rm", "prefs.csv")["rows"] == 20
+    assert rlx.audit("rm", "prefs.csv", limit=2)["rows"] == 2
+    usual = [{"prompt": "q0", "chosen": "abc abc 0", "rejected": "z"}]
+    assert rlx.score("rm", usual)[0]["rewards"] == pytest.approx(spelt_out[0]["rewards"], abs=1e-5)
+    with pytest.raises(rlx.InputError, match=r"needs a `prompt`.*--column prompt=NAME"):
+        rlx.audit("rm", [{"ask": "q", "completion": "a"}])
+
+
+def test_a_process_reward_model_is_named_like_any_reward(study, toy_model, said):
+    rows = ({"prompt": f"q{n}", "steps": ["a", "b"], "label": 1} for n in range(20))
+    Path("steps.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    model = f"--model={toy_model}"
+    assert cli.main(["train", "prm:steps.jsonl", model, "--workdir=prm", "--config.steps=1"]) == 0
+    assert "no `f1`: none of the 2 held-out solutions is known to be sound" in said.text
+
+    flags = [model, "--template={task text}", "--reward=./prm", *SMALL]
+    assert cli.main(["train", "rl:tasks.csv", "--workdir=run", *flags]) == 0
+    (step,) = toys.metrics("run")  # Each reply is a single step, which must count too.
+    assert 0 < step["reward/prm"] < 1 and step["grad_norm"] > 0
+
+    config = recipes.load("tiny")
+    config.credit = own = chain(use(credit.reduce, how="min"), credit.combine)
+    shorthands.pay([config], ["./prm"])
+    assert config.credit == own
+
+
+def test_a_run_that_has_nothing_to_learn_from_says_so(study, toy_model, said):
+    Path("flat.py").write_text("def never(completion, wanted):\n    return wanted == 1\n")
+    flags = [f"--model={toy_model}", "--template={task_text}", "--reward=flat.py:never", *SMALL]
+    flags.append("--config.compute.row_tokens=4")  # Shorter than any sequence, so it must grow.
+    assert cli.main(["train", "rl:tasks.csv", "--workdir=run", *flags]) == 0
+    assert re.search("every step of this run, no sample had an advantage.*wanted='a'", said.text)
+
+
+def add(a: int, b: int) -> int:
+    """Adds two numbers."""
+    return a + b
+
+
+def test_the_limit_that_a_refusal_names_fits_every_prompt(study, toy_model):
+    config = recipes.load("rl:tasks.csv", model=str(toy_model), template="{task_text}")
+    config.rewards, config.grading.workers = weighted(rewards.finished), 0
+    config.episodes.environment = use(envs.Tools, tools=chain(add))
+    config.evaluation.data = None
+
+    def survey(limit):
+        config.prompts.max_tokens = limit
+        job, settings = parse_settings(config)
+        with contextlib.ExitStack() as cleanup:
+            job(settings, cleanup).survey()
+
+    with pytest.raises(rlx.InputError) as refusal:
+        survey(16)
+    found = re.search(r"has (\d+) tokens.* (\d+) describe its tools.* to (\d+)", str(refusal.value))
+    first, of_tools, needed = map(int, found.groups())
+    assert first - of_tools == len("<u:0+1>a:") and "drop" not in str(refusal.value)
+    survey(needed)
+    with pytest.raises(rlx.InputError, match=f"to {needed}, which fits every row, or pass .*drop"):
+        survey(needed - 1)

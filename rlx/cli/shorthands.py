@@ -6,9 +6,11 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from rlx import recipes
 from rlx.cli.arguments import with_name
-from rlx.config import use, weighted
+from rlx.config import Weighted, parse, use, weighted
 from rlx.errors import InputError
+from rlx.rewards.protocol import is_stepwise
 
 
 def of_recipe(flags: Namespace) -> dict[str, Any]:
@@ -27,6 +29,13 @@ def pay(configs: Sequence[ConfigDict], rewards: Sequence[str]) -> None:
     for config in configs:
         config.rewards = weighted(**_members(rewards))
         config.correctness, config.reward_sources = (), {}
+        if _pays_steps(config.rewards) and config.get("credit") == recipes.rl().credit:
+            config.credit = recipes.step_credit()  # GRPO's chain takes one number a sample.
+
+
+def _pays_steps(rewards: ConfigDict) -> bool:
+    members = parse(dict[str, Weighted], rewards, "config.rewards").values()
+    return any(member.weight and is_stepwise(member) for member in members)
 
 
 def _members(rewards: Sequence[str]) -> dict[str, ConfigDict]:
@@ -47,10 +56,14 @@ def _members(rewards: Sequence[str]) -> dict[str, ConfigDict]:
 def _of_model(name: str) -> ConfigDict:
     from rlx.models.sources import as_run
     from rlx.rewards.learned import reward_model
+    from rlx.rewards.process import process_reward
     from rlx.run.rating.judge_names import trained_judge
     from rlx.storage import RunFolder
 
     run = as_run(name)
-    if run and (config := trained_judge(name, RunFolder(run[0]).read_config())):
+    trained = RunFolder(run[0]).read_config() if run else {}
+    if config := trained_judge(name, trained):
         return config.rewards
+    if trained.get("backbone", {}).get("steps"):
+        return weighted(prm=use(process_reward, model=name))
     return weighted(learned=use(reward_model, model=name))

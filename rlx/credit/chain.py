@@ -7,6 +7,8 @@ A transform is a function `(scores, rollouts, **options) -> scores`. One with st
 import contextlib
 import dataclasses
 import functools
+import inspect
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -18,6 +20,11 @@ from rlx.errors import InputError
 from rlx.types import Channel, Extra, Rollouts, Scores, counting, weighted_sum
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_CURES = (
+    (jax.errors.TracerArrayConversionError, "A transform is compiled: use jax.numpy, not numpy."),
+    (jax.errors.ConcretizationTypeError, "A transform is compiled: use jnp.where, not `if`."),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +38,8 @@ def transform(
     min_group_size: int = 1, init: Callable[[], Any] | None = None, needs: tuple[Extra, ...] = ()
 ) -> Callable[[F], F]:
     """Declares the smallest group that a transform can use, its first state, and what it reads."""
+    if callable(min_group_size):
+        raise InputError("credit.transform needs its parentheses: write @credit.transform().")
 
     def declare(fn: F) -> F:
         fn.__dict__["traits"] = _Traits(min_group_size, init, needs)
@@ -58,7 +67,7 @@ def check(chain: Mapping[str, Component], scores: Scores, rollouts: Rollouts) ->
                 f"{key} compares the samples of a prompt, so it needs "
                 f"config.sampling.group_size of {traits.min_group_size} or more, not {group_size}."
             )
-        with _blaming(key, scores):
+        with _blaming(key, scores, member.fn):
             state = jax.eval_shape(functools.partial(start, [member]))[0]
             scores, new_state = jax.eval_shape(_apply, member, scores, rollouts, state)
             _check_shapes(scores, rollouts)
@@ -70,23 +79,39 @@ def check(chain: Mapping[str, Component], scores: Scores, rollouts: Rollouts) ->
 
 
 @contextlib.contextmanager
-def _blaming(culprit: str, scores: Scores) -> Iterator[None]:
+def _blaming(culprit: str, scores: Scores, fn: Callable[..., Any] | None = None) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{culprit} cannot work. {error}") from None
+        raise InputError(f"{culprit} cannot work. {error}{_place(fn, error)}") from None
     except KeyError as error:
         missing = missing_channel(str(error.args[0]), scores)
-        raise InputError(f"{culprit} cannot work. {missing}") from error
+        raise InputError(f"{culprit} cannot work. {missing}{_place(fn, error)}") from error
     except Exception as error:
         given = ", ".join(f"{name} (by {channel.level})" for name, channel in scores.items())
         cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        raise InputError(f"{culprit} cannot work on the channels {given}. {cause}") from error
+        cause += next((f" {cure}" for kind, cure in _CURES if isinstance(error, kind)), "")
+        raise InputError(
+            f"{culprit} cannot work on the channels {given}. {cause}{_place(fn, error)}"
+        ) from error
+
+
+def _place(fn: Callable[..., Any] | None, error: Exception) -> str:
+    """The line of a user's transform that failed, or else its first. Nothing for one of rlx's."""
+    code = getattr(inspect.unwrap(fn), "__code__", None) if fn else None
+    if code is None or fn.__module__.startswith("rlx.credit."):
+        return ""
+    frames = traceback.walk_tb(error.__traceback__)
+    lines = [line for frame, line in frames if frame.f_code.co_filename == code.co_filename]
+    return f" ({code.co_filename}:{lines[-1] if lines else code.co_firstlineno})"
 
 
 def _check_shapes(scores: Any, rollouts: Rollouts) -> None:
     if not isinstance(scores, dict) or not all(isinstance(c, Channel) for c in scores.values()):
-        raise InputError("It should return a dict of Channels.")
+        raise InputError(
+            "It should return a dict of Channels, as in "
+            '{"total": scores["total"].replace(values=...)}.'
+        )
     for name, channel in scores.items():
         each = rollouts.lengths.shape
         wanted = {

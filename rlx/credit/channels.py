@@ -15,7 +15,8 @@ Names = tuple[str, ...]
 
 
 def missing_channel(name: str, scores: Scores) -> str:
-    return f"There is no channel {name!r} at that point. {suggest(name, scores)}"
+    cure = " To get it, put credit.combine earlier in the chain." if name == "total" else ""
+    return f"There is no channel {name!r} at that point. {suggest(name, scores)}{cure}"
 
 
 def pick(scores: Scores, name: str, *levels: Level) -> Channel:

@@ -1,6 +1,7 @@
 """Batches of tokenised prompts. Each host reads its own share, and all learn every length."""
 
 import collections
+import contextlib
 import dataclasses
 import logging
 from collections.abc import Callable, Mapping, Sequence, Sized
@@ -42,6 +43,7 @@ class Encoded(NamedTuple):
     example: Example | None = None  # In a comparison, of which `tokens` is the longest.
     tally: Mapping[str, int] = {}  # What had to be cut or left out.
     usable: bool = True
+    of_tools: int = 0  # In a prompt that is too long, the tokens that describe its tools.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -194,11 +196,24 @@ class PromptReader:
             if max(tokens) >= self.model.vocab:
                 raise InputError(f"The {self.noun} has token {max(tokens)}, which the model lacks.")
             if encoded.usable and len(tokens) > limit and self.settings.too_long == "refuse":
-                raise InputError(
-                    f"The {self.noun} has {len(tokens)} tokens, over "
-                    f"config.prompts.max_tokens={limit}. Raise that, or pass "
-                    "--config.prompts.too_long=drop."
-                )
+                raise InputError(self._too_long(encoded, rows))
         except InputError as error:
             raise InputError(f"{locate(rows, index)}: {error}") from None
         return encoded, row
+
+    def _too_long(self, encoded: Encoded, rows: Rows) -> str:
+        """Measures the other rows too, so that one change of the limit is enough."""
+        limit, lengths = self.settings.max_tokens, [len(encoded.tokens)]
+        lenient = dataclasses.replace(
+            self, settings=dataclasses.replace(self.settings, too_long="drop")
+        )
+        for index in range(count := min(len(rows), _HOPELESS)):
+            with contextlib.suppress(InputError):
+                lengths.append(len(lenient._encode(rows, index)[0].tokens))
+        tools = f" Of those, {encoded.of_tools} describe its tools." if encoded.of_tools else ""
+        which = "every row" if count == len(rows) else f"this row and the first {count}"
+        drop = ", or pass --config.prompts.too_long=drop" if min(lengths) <= limit else ""
+        return (
+            f"The {self.noun} has {lengths[0]} tokens, over config.prompts.max_tokens={limit}."
+            f"{tools} Raise the limit to {max(lengths)}, which fits {which}{drop}."
+        )

@@ -7,7 +7,7 @@ import json
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rlx.data.rows import Row
@@ -21,6 +21,29 @@ _ITEM = re.compile(r"""('(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?|\})(\s+(?=['"{])
 def column_name(name: str) -> str:
     """The name that a column has in rows that were read: `" Answer"` becomes `"answer"`."""
     return " ".join(name.replace("\ufeff", "").split()).lower()
+
+
+@functools.lru_cache(maxsize=1024)
+def underscored(name: str) -> str:
+    """A heading as a parameter can spell it: `"Task Text"` becomes `"task_text"`."""
+    return re.sub(r"[ -]+", "_", column_name(name))
+
+
+def heading_of(row: Mapping[str, Any], name: str) -> str | None:
+    """The column that `name` means. Its underscores may stand for spaces and hyphens."""
+    if name in row:
+        return name
+    if (plain := column_name(name)) in row:
+        return plain
+    if "_" not in plain:
+        return None
+    found = [heading for heading in row if underscored(str(heading)) == underscored(name)]
+    if len(found) > 1:
+        raise InputError(
+            f"{name!r} could mean the column {' or '.join(map(repr, found))}. "
+            f"Say which, as in --column {name}={found[0]!r}."
+        )
+    return found[0] if found else None
 
 
 def with_plain_names(row: Row) -> Row:
@@ -38,10 +61,8 @@ def _plain_names(names: tuple[str, ...]) -> tuple[str, ...]:
 
 def lookup(row: Row, name: str) -> Any:
     """A column's value. Dots reach into nested values: `choices.0.text`."""
-    if name in row:
-        return row[name]
-    if column_name(name) in row:
-        return row[column_name(name)]
+    if (heading := heading_of(row, name)) is not None:
+        return row[heading]
     head, dot, rest = name.partition(".")
     if not dot:
         raise InputError(f"there is no column {name!r}. {suggest(column_name(name), row)}")

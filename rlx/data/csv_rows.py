@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from rlx.data.columns import column_name
+from rlx.data.columns import column_name, underscored
 from rlx.data.rows import Record
 from rlx.data.text import MAX_ROW_CHARACTERS, Text, too_long
 from rlx.errors import InputError
@@ -106,7 +106,7 @@ def _find_header(sample: list[str], delimiters: str, expected: Collection[str]) 
     widest = _first_wide_row(max(tables, key=_regularity))
 
     def evidence(row: _Line) -> tuple[int, bool, int, bool]:
-        names = sum(column_name(cell) in expected for cell in row.cells)
+        names = sum(column_name(c) in expected or underscored(c) in expected for c in row.cells)
         # One such word below a plausible header is data, unless an empty row sets it apart.
         if names == 1 and row.line > widest.line and re.search(r"\w", sample[row.line - 2]):
             names = 0

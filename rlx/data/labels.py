@@ -73,7 +73,8 @@ def completions_of(row: Row) -> list[Any]:
     else:
         raise InputError(
             "The row has no `chosen` and `rejected`, `completions` or `completion`. "
-            f"Its columns: {', '.join(row)}."
+            f"Its columns: {', '.join(row)}. Name them, as in --column chosen=NAME "
+            "--column rejected=NAME."
         )
     if None in found:
         raise InputError("A completion is null.")

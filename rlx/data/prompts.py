@@ -17,6 +17,11 @@ Prompt = str | Sequence[Mapping[str, Any]]
 
 PROMPT_COLUMNS = ("prompt", "messages", "question", "problem")
 REPLY_COLUMNS = ("completion", "chosen", "rejected")
+# It guesses no column: a wrong guess would put the answer into the prompt, and nothing would fail.
+NAMING_A_PROMPT = (
+    "Name it with --column prompt=NAME, or build it with --template '{NAME}'. Pairs also need "
+    "--column chosen=NAME --column rejected=NAME. In Python, pass `columns` or `template`."
+)
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 _MESSAGES_AS_TEXT = re.compile(r"""\s*\[\s*\{\s*["'](role|content)["']\s*:""")
 _SPEAKER = re.compile(r"\n\n(Human|Assistant):")
@@ -50,8 +55,7 @@ def with_prompt(row: Row, prompt: str | None = None) -> Row:
     if own is None and not row.keys() & {*PROMPT_COLUMNS, "chosen"}:
         raise InputError(
             f"there is no prompt: none of the columns ({', '.join(row)}) is called "
-            f"{', '.join(PROMPT_COLUMNS)}, or chosen and rejected. Give a template, such as "
-            f"template='{{{_likeliest_prompt(row)}}}'."
+            f"{', '.join(PROMPT_COLUMNS)}, or chosen and rejected. {NAMING_A_PROMPT}"
         )
     if not own or (isinstance(own, str) and own.isspace()):
         raise InputError("the prompt is empty.")
@@ -73,10 +77,6 @@ def with_system(prompt: str | Messages, system: str) -> Messages:
     if messages[0]["role"] == "system":
         raise InputError("the prompt has a system message already, so `system` cannot be set.")
     return [{"role": "system", "content": system}, *messages]
-
-
-def _likeliest_prompt(row: Row) -> str:
-    return max(row, key=lambda name: len(as_text(row[name])), default="question")
 
 
 def content_of(row: Row, column: str) -> str | Messages:

@@ -94,6 +94,9 @@ class Player:
         except InputError:  # Some templates take no system message.
             return chat.encode(described(prompt, schemas, role="user") if schemas else prompt)
 
+    def without_tools(self, row: Row) -> list[int]:
+        return self.sampler.chat.encode(self._example.prompt(row))
+
     def __call__(
         self,
         variables: Variables,

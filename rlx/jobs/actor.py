@@ -280,5 +280,8 @@ class Actor:
         self.grader.check(row)
         self.needs.check_row(row)
         if self.player:
-            return Encoded(self.player.encode(row))
+            tokens = self.player.encode(row)
+            if len(tokens) <= self.settings.prompts.max_tokens:
+                return Encoded(tokens)
+            return Encoded(tokens, of_tools=len(tokens) - len(self.player.without_tools(row)))
         return Encoded(self.model.chat.encode(row["prompt"], self.settings.reply.start))

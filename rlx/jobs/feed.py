@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -14,6 +15,10 @@ from rlx.data.batches import PromptReader, Prompts, PromptSettings
 from rlx.data.fingerprints import fingerprint
 from rlx.errors import InputError
 from rlx.jobs import base
+
+logger = logging.getLogger("rlx")
+
+_FEW_ROWS = 30  # With fewer, an accuracy near a half is uncertain by over 17 points either way.
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,13 @@ class Feed:
         if not self.evaluation.data:
             return None
         with _in_held_out():
-            return reader.read_at_most(self.held_out, self.evaluation.limit)
+            prompts = reader.read_at_most(self.held_out, self.evaluation.limit)
+        if len(self.held_out) < _FEW_ROWS:
+            logger.warning(
+                f"The held-out part has only {len(self.held_out)} row(s), so its figures say "
+                "little. Bring more rows, or hold out a larger share."
+            )
+        return prompts
 
     def batches(self, reader: PromptReader) -> "Batches":
         return Batches(reader, self.stream, self.settings.batch_size)

@@ -60,11 +60,15 @@ def describe(
         counts["missing_groups"] = int((~groups.accepted).sum())
     metrics |= model.meter.read(tokens)
 
-    short = {"short": f"config.max_refills={settings.max_refills} did not fill the batch"}
+    concerns = {}
+    if not groups.accepted.all():
+        concerns["short"] = f"config.max_refills={settings.max_refills} did not fill the batch"
+    if reads_advantage and metrics["dead_groups"] == 1:
+        concerns["idle"] = f"no sample had an advantage to learn from{_example(groups)}"
     step, every = int(batch.step), settings.samples_every
     is_due = every and (step == 1 or step % every == 0)
     samples = _samples(model.chat, groups, batch) if is_due else ()
-    return Report(metrics, samples, counts, faults, {} if groups.accepted.all() else short)
+    return Report(metrics, samples, counts, faults, concerns)
 
 
 def with_queue(report: Report, more: Report, counts: Mapping[str, int]) -> Report:
@@ -76,6 +80,14 @@ def with_queue(report: Report, more: Report, counts: Mapping[str, int]) -> Repor
     return dataclasses.replace(
         report, metrics={**report.metrics, **own}, counts=summed, faults={**report.faults, **faults}
     )
+
+
+def _example(groups: Collected) -> str:
+    """With `repr`, which shows a number that is really text."""
+    for first, *_ in groups.sampled.samples.values():
+        columns = ", ".join(f"{name}={value!r:.60}" for name, value in first.row.items())
+        return f". Check the rewards on one: completion={first.completion!r:.200}, {columns:.400}"
+    return ""
 
 
 def _minor_shares(groups: Collected, batch: losses.Batch) -> dict[str, float]:

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import math
 import numbers
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,12 @@ import numpy as np
 
 from rlx.config import Component
 from rlx.config.components import parameters
-from rlx.data.columns import column_name
+from rlx.data.columns import column_name, heading_of
 from rlx.errors import InputError, suggest
 from rlx.rewards.protocol import Sample, is_batch, is_stepwise, level_of
 
 SAMPLE_FIELDS = ("completion", "finished", "length")
+_NUMBER = re.compile(r"(int|float)( \| None)?")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -35,6 +37,7 @@ class Binding:
         self.optional: list[str] = []
         self._options = dict(reward.options)
         self._ambiguous: list[str] = []
+        self._numbers: dict[str, str] = {}  # The parameters that are annotated int or float.
         for name, parameter in parameters(reward.fn).items():
             if not (self.per_group and name == "samples"):
                 self._place(name, parameter)
@@ -57,6 +60,8 @@ class Binding:
 
     def _place(self, name: str, parameter: inspect.Parameter) -> None:
         value = self._options.pop(name, parameter.default)
+        if number := _NUMBER.fullmatch(inspect.formatannotation(parameter.annotation).strip("'")):
+            self._numbers[name] = number[1]
         if name.lower() in SAMPLE_FIELDS:
             if _is_changed(value, parameter):
                 raise self._error(f"gets {name!r} from each sample, so a config cannot set it.")
@@ -80,7 +85,12 @@ class Binding:
             if name not in row:
                 same = [column for column in row if column_name(column) == name.lower()]
                 hint = f"Did you mean {same[0]!r}?" if same else suggest(name, row)
-                raise self._error(f"needs the column {name!r}, which the data lacks. {hint}")
+                if not (self.fields or self.per_group or self._takes_all):
+                    hint = f"For the model's reply, call the parameter `completion`. {hint}"
+                raise self._error(
+                    f"needs the column {name!r}, which the data lacks. {hint} "
+                    f"To read another in its place, pass --column {name}=NAME."
+                )
         for name in self._ambiguous:
             if name in row:
                 raise self._error(
@@ -92,8 +102,20 @@ class Binding:
                 "takes `steps`, which are the completion's, and the data has a column of that "
                 "name. Rename the column."
             )
-        names = row if self._takes_all else (*self.required, *self.optional)
-        return {n: row[n] for n in names if n in row and n not in (*SAMPLE_FIELDS, *self._options)}
+        names = [*row] if self._takes_all else [*self.required, *self.optional]
+        names = [n for n in names if n in row and n not in (*SAMPLE_FIELDS, *self._options)]
+        return {name: self._as_annotated(name, row[name]) for name in names}
+
+    def _as_annotated(self, name: str, value: Any) -> Any:
+        """A CSV file holds its numbers as text, which would never equal a number."""
+        if not (kind := self._numbers.get(name)) or not isinstance(value, str):
+            return value
+        if name in self.optional and not value.strip():
+            return None
+        try:
+            return float(value) if kind == "float" else int(re.sub(r"\.0*\s*$", "", value))
+        except ValueError:
+            raise self._error(f"takes `{name}: {kind}`, but the row has {value!r:.60}.") from None
 
     def check(self, row: Mapping[str, Any]) -> None:
         known = {**dict.fromkeys(self.optional), **self._options, **self.columns(row), "row": row}
@@ -122,8 +144,8 @@ class Binding:
 
 
 def with_aliases(row: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
-    """Rows that were read have `answer` where the file, and so a parameter, may have `Answer`."""
-    return {**{n: row[column_name(n)] for n in names if column_name(n) in row}, **row}
+    """`row`, with columns also as parameters spell them: `Answer`, or `expected_result`."""
+    return {**{n: row[heading] for n in names if (heading := heading_of(row, n))}, **row}
 
 
 def _is_changed(value: Any, parameter: inspect.Parameter) -> bool:

@@ -79,7 +79,7 @@ def audit(
     with contextlib.ExitStack() as cleanup:
         rater = open_rater(reward, cleanup, options, overrides)
         rater.compare_with_first(2)  # The good reply and a wrong one.
-        records = _records(rater.config, data, limit, columns, template)
+        records = _records(reward, rater.config, data, limit, columns, template)
         actor = _open_policy(policy, rater.config, overrides, cleanup) if policy else None
         if actor:
             rater.count_tokens = lambda text: len(actor.model.chat.encode_part(text, ended=True))
@@ -126,6 +126,7 @@ def _summary(reward: str, rows: int, replies: str, checks: Sequence[Check]) -> d
 
 
 def _records(
+    reward: str,
     config: ConfigDict,
     data: Source | None,
     limit: int | None,
@@ -137,7 +138,7 @@ def _records(
         if not source or columns or template:
             raise InputError("Name a FILE. Only a recipe's or a run's own rows need none.")
         return at_most(limit, parse(Component, source, "config.evaluation.data")())
-    records = read_records(data, limit, columns, template)
+    records = read_records(data, limit, columns, template, reward)
     for index, (place, row) in enumerate(records):
         with blaming(place):
             if (name := benchmarks.recognize(row)) in ("rewardbench_2", "rm_bench", "llmbar"):

@@ -95,6 +95,14 @@ def drops_an_axis(scores, rollouts):
     return {name: c.replace(values=c.values.sum(0)) for name, c in scores.items()}
 
 
+def uses_numpy(scores, rollouts):
+    return {"total": scores["correct"].replace(values=np.median(scores["correct"].values))}
+
+
+def gives_an_array(scores, rollouts):
+    return scores["correct"].values
+
+
 def mixes_levels(scores, rollouts):
     return {"total": scores["correct"].replace(values=scores["correct"].values + rollouts.logprobs)}
 
@@ -114,6 +122,10 @@ def mixes_levels(scores, rollouts):
         ([credit.reduce, reads_total], r"credit.reads_total .*no channel 'total'"),
         ([credit.reduce, drops_an_axis], r"credit.drops_an_axis .*shape"),
         ([mixes_levels], r"credit.mixes_levels cannot work on the channels correct \(by sample\)"),
+        ([reads_total], r"put credit.combine earlier.*test_levels.py:\d+"),
+        ([uses_numpy], rf"use jax.numpy.*py:{uses_numpy.__code__.co_firstlineno + 1}\)"),
+        ([gives_an_array], r"dict of Channels, as in .*replace.*test_levels.py:\d+"),
+        ([credit.combine], r'reduce, how="min".*recipes.step_credit\(\)[^(]*$'),
         ([use(credit.gate)], r"credit.gate cannot be called .*'channels'"),
     ],
 )
@@ -126,3 +138,8 @@ def test_a_chain_that_cannot_work_is_refused_by_name(members, message):
     config.credit = chain(*members)
     with pytest.raises(InputError, match=message):
         parse_settings(config)[1].check()
+
+
+def test_the_decorator_of_a_transform_needs_its_parentheses():
+    with pytest.raises(InputError, match=r"write @credit.transform\(\)"):
+        credit.transform(reads_total)

@@ -163,7 +163,7 @@ TWO = [*ONE, {"question": "!", "kind": "other"}]
         (ONE, {"where": {"knd": "x"}}, "no column 'knd'. Did you mean 'kind'"),
         (TWO, {"where": {"kind": ["other", "changepin"]}}, "Did you mean 'change_pin'"),
         (TWO, {"where": {"kind": "other", "question": "?"}}, "meets all the conditions"),
-        ([{"id": 1, "text": "A long one"}], {}, r"line 1: there is no prompt.*template='\{text\}'"),
+        ([{"id": 1, "text": "A long one"}], {}, r"line 1: there is no prompt.*text.*--template"),
         ([*ONE, {"question": " "}], {}, "line 2: the prompt is empty"),
         ([{"messages": [assistant("4")]}], {}, "the prompt is empty"),
         ([{"messages": "Hi"}], {}, "should be a list"),

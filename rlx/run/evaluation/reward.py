@@ -45,7 +45,7 @@ def is_reward(name: str, file: str | None, columns: Mapping[str, str]) -> bool:
         return False
     if open_model(name, weights=False).is_reward_model:
         return True
-    return bool(file and benchmarks.recognize(read_records(file, 1, columns)[0][1]))
+    return bool(file and benchmarks.recognize(read_records(file, 1, columns, reward=name)[0][1]))
 
 
 def evaluate_reward(
@@ -87,7 +87,7 @@ def evaluate_reward(
     """
     runtime.prepare()
     reward = at_step(name_of(reward), step)
-    records, results = read_records(data, limit, columns, template), Results(out)
+    records, results = read_records(data, limit, columns, template, reward), Results(out)
     probes_states = bool(probe) or (not benchmark and probes.is_mrmbench(records[0][1]))
     name = "probes" if probes_states else _benchmark(benchmark, records[0])
     in_steps = name == "processbench"

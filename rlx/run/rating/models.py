@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from scipy import special
 
+from rlx.data.prompts import NAMING_A_PROMPT
 from rlx.data.replies import ReplySettings, check_step_end, split_steps
 from rlx.data.rows import Row
 from rlx.errors import InputError
@@ -45,7 +46,9 @@ class Learned(Rater):
 
     def check(self, row: Row, texts: Sequence[Any]) -> None:
         if not row.get("prompt"):
-            raise InputError(f"a reward model needs a `prompt`. The columns: {', '.join(row)}.")
+            raise InputError(
+                f"a reward model needs a `prompt`. The columns: {', '.join(row)}. {NAMING_A_PROMPT}"
+            )
         if self._in_steps:
             check_texts(texts)
         self.trained.scorer.example(row, texts)

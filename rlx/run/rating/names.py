@@ -10,9 +10,11 @@ from ml_collections import ConfigDict
 
 from rlx import recipes, rewards
 from rlx.config import load_file, override, reference, resolve, use, weighted
+from rlx.config.adapting import file_sources
 from rlx.config.components import parameters
 from rlx.errors import InputError, suggest
 from rlx.run.rating.judge_names import named_judge
+from rlx.storage import RunFolder
 
 Reward: TypeAlias = str | os.PathLike[str] | Callable[..., Any]
 
@@ -64,6 +66,17 @@ def is_model(reward: str) -> bool:
     return (
         is_folder or reward.startswith("gs://") or bool(re.fullmatch(r"[\w.-]+/[\w.@-]+", reward))
     )
+
+
+def training_file(reward: str) -> Mapping[str, Any]:
+    """The options of `data.load` with which a run read its file. Empty for any other reward."""
+    if not is_model(reward):
+        return {}
+    from rlx.models.sources import as_run  # It imports JAX, which a plain function can do without.
+
+    run = as_run(reward)
+    sources = file_sources(RunFolder(run[0]).read_config().get("data")) if run else []
+    return sources[0] if sources else {}
 
 
 def named_function(reward: str) -> Any:

@@ -12,9 +12,11 @@ from rlx import data
 from rlx.data import files
 from rlx.data.columns import column_name, lookup, with_plain_names
 from rlx.data.image_rows import prompt_from
+from rlx.data.prompts import PROMPT_COLUMNS
 from rlx.data.rows import Record, Row, Rows, StoredRows
 from rlx.data.templates import Template
 from rlx.errors import InputError
+from rlx.run.rating.names import training_file
 
 Source: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
@@ -39,12 +41,24 @@ def open_rows(source: Source) -> Rows:
     return [with_plain_names(dict(row)) for row in rows]
 
 
-def reshaping(columns: Mapping[str, str] | None, template: str | None) -> Callable[[Row], Row]:
-    """Gives a row further names for its `columns`, and the `template`'s prompt."""
-    form = None if template is None else Template(template)
+def reshaping(
+    columns: Mapping[str, str] | None, template: str | None, reward: str = ""
+) -> Callable[[Row], Row]:
+    """Gives a row further names for its `columns`, and the `template`'s prompt.
+
+    If `reward` is a run, its own columns and template supply what the row still lacks.
+    """
+    form, trained = None if template is None else Template(template), training_file(reward)
+    own_form = Template(trained["template"]) if trained.get("template") and not form else None
 
     def reshaped(row: Row) -> Row:
         row = row | {column_name(new): lookup(row, old) for new, old in (columns or {}).items()}
+        for new, old in (trained.get("columns") or {}).items():
+            with contextlib.suppress(InputError):  # Another file may be laid out otherwise.
+                row.setdefault(column_name(new), lookup(row, old))
+        if own_form and not row.keys() & {*PROMPT_COLUMNS}:
+            with contextlib.suppress(InputError):
+                row["prompt"] = prompt_from(own_form, row)
         return row | {"prompt": prompt_from(form, row)} if form else row
 
     return reshaped
@@ -55,9 +69,10 @@ def read_records(
     limit: int | None = None,
     columns: Mapping[str, str] | None = None,
     template: str | None = None,
+    reward: str = "",
 ) -> list[Record]:
     """The reshaped rows with their places. Of a benchmark's folder, only its own files are read."""
-    reshaped, records = reshaping(columns, template), []
+    reshaped, records = reshaping(columns, template, reward), []
     parts: Sequence[Source] = _benchmark_files(source)
     for place, row in at_most(limit, *map(open_rows, parts or [source])):
         with blaming(place):

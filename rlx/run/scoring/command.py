@@ -60,7 +60,7 @@ def results(
     workers: int | None,
 ) -> Iterator[dict[str, Any]]:
     """`score`, with each result as soon as it is known."""
-    rows, reshaped = open_rows(data), reshaping(columns, template)
+    rows, reshaped = open_rows(data), reshaping(columns, template, name_of(reward))
     with contextlib.ExitStack() as cleanup:
         scoring = _open(name_of(reward), options or {}, timeout, workers, cleanup)
 
