@@ -161,7 +161,6 @@ def test_a_head_and_a_loss_train(example):
 @runs("data.md#data-steps")
 def test_votes_become_pairs(example):
     config = recipes.load(example)
-    config.compute.row_tokens, config.prompts.max_tokens = 128, 64
     assert first_step(config)["loss"] == pytest.approx(0.69, abs=0.1)
 
 
