@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from rlx.config import Component
 from rlx.errors import InputError
 
-__all__ = ["Channel", "End", "Rollouts", "Scores", "Variables", "weighted_sum"]
+__all__ = ["Channel", "End", "Rollouts", "Scores", "Variables", "scored", "weighted_sum"]
 
 Variables = dict[str, Any]
 """Flax collections: `params` holds a model's weights and `lora` its adapters."""
