@@ -68,12 +68,12 @@ def test_a_config_that_cannot_be_found(config, message, tmp_path, capfd):
     assert message in refusal(["train", config, "--workdir", str(tmp_path)], capfd)
 
 
-def test_the_summary_is_printed_and_another_run_may_not_use_the_folder(train, capfd):
+def test_the_summary_is_printed_and_another_run_may_not_use_the_folder(train, capfd, caplog):
     capfd.readouterr()
     assert cli.main([*train, "--config.steps", "2"]) == 0
     out, err = capfd.readouterr()
     assert json.loads(out)["steps"] == 2
-    assert "2/2" in err
+    assert "Step 2 of 2" in err + caplog.text
     assert "seed" in refusal([*train, "--config.seed=1"], capfd)
 
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import rlx
 from rlx import chain, cli, credit, data, envs, recipes, rewards, use, weighted
 from rlx.cli import shorthands
-from rlx.config import dump
+from rlx.config import Component, dump, override, resolve
 from rlx.jobs.base import parse_settings
 from rlx.run import runtime
 from rlx.run.held_out import check_held_out
@@ -193,6 +194,51 @@ def test_a_run_that_has_nothing_to_learn_from_says_so(study, toy_model, said):
     assert cli.main(["train", "rl:tasks.csv", "--workdir=run", *flags]) == 0
     assert re.search("every step of this run, no sample had an advantage.*wanted='a'", said.text)
 
+    assert "has changed" not in said.text
+    Path("flat.py").write_text("def never(completion, wanted):\n    return -1\n")
+    assert cli.main(["train", "rl:tasks.csv", "--workdir=run", *flags]) == 0
+    assert "flat.py:never has changed" in said.text and "already finished" in said.text
+
+
+def over_no_spread(scores, rollouts):
+    return {name: c.replace(values=c.values / 0) for name, c in scores.items()}
+
+
+def test_a_transform_that_gives_nan_and_a_tool_that_is_never_called_are_named(
+    study, toy_model, said
+):
+    config = recipes.load("rl:tasks.csv", model=str(toy_model), template="{task_text}")
+    config.rewards, config.credit = [rewards.finished], [credit.combine, over_no_spread]
+    config.episodes.environment = use(envs.Tools, tools=[add])
+    config.steps, config.sampling.max_tokens, config.grading.workers = 1, 4, 0
+    config.evaluation.data, config.batch_size, config.sampling.group_size = None, 1, 2
+    rlx.train(config, "run")
+    assert "not finite: see over_no_spread in config.credit" in said.text
+    assert re.search(r"no tool was called.*two numbers.*\d\+1", said.text)
+
+
+def test_a_tool_without_types_is_blamed_before_any_row():
+    def untyped(a, b):
+        return a + b
+
+    with pytest.raises(rlx.InputError, match=r"untyped \(.*test_own_files.py:\d+\) needs a type"):
+        envs.Tools({"untyped": Component(untyped)})
+
+
+def test_none_removes_a_member():
+    config = recipes.load("tiny")
+    override(config, {"rewards.sound_steps": "None", "credit.standardize": None})
+    settings = parse_settings(config)[1]
+    assert ([*settings.rewards], [*settings.credit]) == (["correct", "filler"], ["combine"])
+
+
+def test_a_runs_functions_are_found_or_the_way_is_shown(study, monkeypatch):
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder not in ("", ".")])
+    Path("beside_the_config.py").write_text("def seven(completion):\n    return 7\n")
+    assert resolve("beside_the_config:seven")("") == 7
+    with pytest.raises(rlx.InputError, match=r"--reward FILE.py:of_a_script"):
+        resolve("__main__:of_a_script")
+
 
 def add(a: int, b: int) -> int:
     """Adds two numbers."""
@@ -202,7 +248,7 @@ def add(a: int, b: int) -> int:
 def test_the_limit_that_a_refusal_names_fits_every_prompt(study, toy_model):
     config = recipes.load("rl:tasks.csv", model=str(toy_model), template="{task_text}")
     config.rewards, config.grading.workers = weighted(rewards.finished), 0
-    config.episodes.environment = use(envs.Tools, tools=chain(add))
+    config.episodes.environment = use(envs.Tools, tools=[add])
     config.evaluation.data = None
 
     def survey(limit):

@@ -1,7 +1,7 @@
 """Functions as text: `module:name` or `file.py:name`, so that nothing needs a registry."""
 
 import hashlib
-import importlib
+import importlib.util
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -82,20 +82,29 @@ def has_moved(then: str, now: str) -> bool:
     )
 
 
+def _import(module: str) -> ModuleType:
+    """A run may name a neighbour of its config file, so the current folder is the last resort."""
+    top = module.partition(".")[0]
+    if Path(f"{top}.py").is_file() and top not in sys.modules and not importlib.util.find_spec(top):
+        sys.path.append(str(Path.cwd()))
+    return importlib.import_module(module)
+
+
 def resolve(text: str) -> Callable[..., Any]:
     """The function that `module:name` or `file.py:name` refers to."""
     place, _, name = text.rpartition(":")
     if not place or not name:
         raise InputError(f"{text!r} does not name a function. Write module:name or file.py:name.")
     try:
-        found: Any = load_file(place) if place.endswith(".py") else importlib.import_module(place)
+        found: Any = load_file(place) if place.endswith(".py") else _import(place)
     except (ImportError, TypeError) as error:
         raise InputError(f"{text!r} cannot be imported: {error}.") from error
     for part in name.split("."):
         if place == "__main__" and not hasattr(found, part):
             raise InputError(
                 f"{name!r} was defined in the script or notebook that started the run, and "
-                "exists only there. Move it to a file, and refer to it as file.py:name."
+                f"exists only there. Name it with its file, as in --reward FILE.py:{name}. A "
+                'script must then train only under `if __name__ == "__main__":`.'
             )
         if not hasattr(found, part):
             public = [n for n in dir(found) if n[0] != "_" and callable(getattr(found, n))]

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 import pydantic
 from ml_collections import ConfigDict
 
-from rlx.config.components import Component, check_options, defaults, parameters, use
+from rlx.config.components import Component, chain, check_options, defaults, parameters, use
 from rlx.config.overrides import Typed
 from rlx.config.references import resolve
 from rlx.errors import InputError, suggest
@@ -44,10 +44,8 @@ def _parse(kind: Any, value: Any, key: str) -> Any:
         origin, arguments = typing.get_origin(choice), typing.get_args(choice)
         if dataclasses.is_dataclass(choice):
             return _parse_dataclass(choice, value, key)
-        if origin is dict and arguments[1] in (Weighted, Component) and not _has_members(value):
-            wrapper = "weighted" if arguments[1] == Weighted else "chain"
-            flag = ", or pass --reward" if key == "config.rewards" else ""
-            raise InputError(f"{key} has named members. Write {key} = {wrapper}(...){flag}.")
+        if origin is dict and arguments[1] in (Weighted, Component):
+            value = _members(value, key, "weighted" if arguments[1] == Weighted else "chain")
         if origin in (Mapping, dict) and isinstance(value, dict):
             return {name: _parse(arguments[1], v, f"{key}.{name}") for name, v in value.items()}
     if kind is Any:
@@ -61,8 +59,22 @@ def _parse(kind: Any, value: Any, key: str) -> Any:
         raise InputError(f"{key} cannot be {value!r}: {reason}.") from None
 
 
-def _has_members(value: Any) -> bool:
-    return isinstance(value, dict) and "fn" not in value
+def _members(value: Any, key: str, wrapper: str) -> dict[str, Any]:
+    """A list of functions is named as `chain` would, and a member that is None is left out."""
+    if isinstance(value, list | tuple) and all(map(_is_part, value)):
+        value = dict(chain(*value).items())
+    if not isinstance(value, dict) or "fn" in value:
+        flag = ", or pass --reward" if key == "config.rewards" else ""
+        raise InputError(f"{key} has named members. Write {key} = {wrapper}(...){flag}.")
+    return {
+        name: member
+        for name, member in value.items()
+        if (member.literal() if isinstance(member, Typed) else member) is not None
+    }
+
+
+def _is_part(value: Any) -> bool:
+    return callable(value) or (isinstance(value, ConfigDict) and "fn" in value)
 
 
 def _choices(kind: Any) -> tuple[Any, ...]:

@@ -38,15 +38,20 @@ _WORDS = {"true": 1.0, "false": 0.0}
 
 
 def steps_of(row: Row) -> list[str]:
-    """The texts of a row's steps."""
+    """The texts of a row's steps. If `steps` is plain text, each of its lines is one."""
     column = next((name for name in ("steps", "completions") if not is_blank(row.get(name))), None)
     if column is None:
         hint = " Cut a `completion` with data.solutions.in_steps." * ("completion" in row)
         raise InputError(f"The row has no `steps` or `completions`: only {', '.join(row)}.{hint}")
     steps = structured(row[column])
+    if column == "steps" and isinstance(steps, str) and not steps.lstrip().startswith("["):
+        steps = [line for line in steps.splitlines() if line.strip()]
     is_flat = isinstance(steps, list) and not any(isinstance(s, list | dict | None) for s in steps)
     if not is_flat or not steps:
-        raise InputError(f"`{column}` should be a list of one or more texts, not {steps!r:.60}.")
+        raise InputError(
+            f'`{column}` should be a list of one or more texts, such as ["a", "b"], '
+            f"not {steps!r:.60}."
+        )
     return list(map(as_text, steps))
 
 

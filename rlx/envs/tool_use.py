@@ -115,6 +115,8 @@ class Tools(Environment):
     def __post_init__(self) -> None:
         if not self.tools:
             raise InputError("Tools needs some: tools=chain(calculator).")
+        for tool in self.tools.values():
+            _arguments(_function(tool))  # Refuses a missing type here, where no row is blamed.
 
     def prompt(self, row: Row) -> Prompt:
         for name, tool in self.tools.items():
@@ -180,7 +182,11 @@ def _arguments(fn: Callable[..., Any]) -> type[pydantic.BaseModel]:
     for name, own in parameters(fn).items():
         if own.kind is not own.KEYWORD_ONLY:
             if name not in hints:
-                raise InputError(f"The tool {fn.__name__} needs a type for its parameter {name!r}.")
+                code = getattr(inspect.unwrap(fn), "__code__", None)
+                place = f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
+                raise InputError(
+                    f"The tool {fn.__name__}{place} needs a type for its parameter {name!r}."
+                )
             fields[name] = hints[name], ... if own.default is own.empty else own.default
     strict = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
     return pydantic.create_model(fn.__name__, __config__=strict, **fields)

@@ -43,6 +43,11 @@ def describe(
             if fault:
                 faults[f"{prefix}update"] = f"for the {whose}, {fault}" if prefix else fault
 
+    if "update" in faults and not all(
+        np.isfinite(c.filled()).all() for c in batch.advantages.values()
+    ):
+        faults["update"] += f". {_blame_credit(settings)}"
+
     reads_advantage = any(traits(term).reads_advantage for term in active(settings.loss).values())
     if reads_advantage or not settings.teachers:
         metrics["dead_groups"] = float(1 - np.asarray(batch.has_advantage).any(axis=1).mean())
@@ -65,6 +70,11 @@ def describe(
         concerns["short"] = f"config.max_refills={settings.max_refills} did not fill the batch"
     if reads_advantage and metrics["dead_groups"] == 1:
         concerns["idle"] = f"no sample had an advantage to learn from{_example(groups)}"
+    if _has_tools(settings) and not counts.get("tool_calls"):
+        shown = "".join(
+            model.chat.pieces(rollouts.prompts[0, : rollouts.prompt_lengths[0]].tolist())
+        )
+        concerns["tools"] = f"no tool was called. The model saw prompts such as {shown!r}"
     step, every = int(batch.step), settings.samples_every
     is_due = every and (step == 1 or step % every == 0)
     samples = _samples(model.chat, groups, batch) if is_due else ()
@@ -80,6 +90,19 @@ def with_queue(report: Report, more: Report, counts: Mapping[str, int]) -> Repor
     return dataclasses.replace(
         report, metrics={**report.metrics, **own}, counts=summed, faults={**report.faults, **faults}
     )
+
+
+def _blame_credit(settings: RLSettings) -> str:
+    own = [n for n, m in settings.credit.items() if not m.fn.__module__.startswith("rlx.credit.")]
+    return (
+        f"The advantages were not finite: see {' and '.join(own or settings.credit)} in "
+        "config.credit, where a group's deviation may be 0"
+    )
+
+
+def _has_tools(settings: RLSettings) -> bool:
+    environment = settings.episodes.environment
+    return bool(environment and environment.options.get("tools"))
 
 
 def _example(groups: Collected) -> str:

@@ -11,10 +11,12 @@ from typing import Any
 from rlx import hosts
 from rlx.checkpoints import Checkpoints
 from rlx.config import dump
+from rlx.config.references import without_folder
 from rlx.errors import InputError, RunError, suggest
 from rlx.jobs.base import Job, Report, Settings
 from rlx.models.sources import lineage
 from rlx.run import profiling, runtime, wandb
+from rlx.run.fingerprints import fingerprint_code
 from rlx.run.logs import Logs
 from rlx.run.progress import showing
 from rlx.run.signals import Interrupted, StopRequest
@@ -37,6 +39,7 @@ class Progress:
     alarms: list[dict[str, Any]] = dataclasses.field(default_factory=list)  # Each one's first time.
     stopped_by: str | None = None  # An alarm.
     best: tuple[float, int] | None = None  # The highest score that was saved, and its step.
+    code: dict[str, str] = dataclasses.field(default_factory=dict)  # Fingerprints, at the start.
 
     def advance(self, report: Report) -> None:
         self.step, self.latest = self.step + 1, None
@@ -202,10 +205,11 @@ class _Run:
         return {"steps": progress.step, **parts, "counts": progress.counts, **alarms}
 
     def _restore(self) -> tuple[Any, Progress]:
-        inputs = self.job.inputs()
+        inputs, own = self.job.inputs(), fingerprint_code(dump(self.settings))
+        code = {without_folder(name): digest for name, digest in own.items()}
         restored = self.checkpoints.restore(self.job.abstract_state())
         if restored is None:
-            return None, Progress(inputs)
+            return None, Progress(inputs, code=code)
         step, state, saved = restored
         for name, now in inputs.items():
             if (then := saved["inputs"].get(name, now)) != now:
@@ -217,8 +221,16 @@ class _Run:
             raise InputError(
                 f"{self.folder.path} is at step {step}, past config.steps={self.settings.steps}."
             )
+        progress = Progress(**saved)
+        if edited := [name for name, now in code.items() if progress.code.get(name, now) != now]:
+            logger.warning(
+                f"The code of {', '.join(edited)} has changed since this run started, and its "
+                f"{step} step(s) so far are not repeated. To start afresh, use a new workdir."
+            )
         logger.info("Resuming from step %d.", step)
-        return state, Progress(**saved)
+        if step == self.settings.steps:
+            logger.info("The run had already finished, so nothing is trained.")
+        return state, progress
 
     def _save(self, evaluation: Report | None = None) -> None:
         if self.saved_step == self.progress.step:
@@ -252,7 +264,7 @@ class _Run:
         for kind, concern in report.concerns.items():
             if (streak := self.progress.streaks[kind]) == self.settings.patience:
                 logger.warning("For %d steps in a row, %s.", streak, concern)
-            elif streak == self.settings.steps:
+            elif streak == self.settings.steps < self.settings.patience:
                 logger.warning("In every step of this run, %s.", concern)
         for kind, fault in report.faults.items():
             streak, step = self.progress.streaks[kind], self.progress.step

@@ -75,3 +75,9 @@ def test_the_public_sets_read(file, column, template, public_data):
     rows = list(data.load(str(public_data / file), template=template))
     stated = [-1 if row[column] is None else row[column] for row in rows]
     assert list(map(solutions.first_error, rows)) == stated and len(set(stated)) > 3
+
+
+def test_the_lines_of_a_cell_are_steps_but_broken_json_is_not():
+    assert solutions.steps_of({"steps": "1;\r\n\r\n=3\n"}) == ["1;", "=3"]
+    with pytest.raises(InputError, match="such as"):
+        solutions.steps_of({"steps": '["1;",\n"=3'})

@@ -241,7 +241,9 @@ def test_rewards_that_teach_nothing_give_a_warning(toy_config, tmp_path, monkeyp
     toy_config.rewards, toy_config.patience = weighted(one), 2
     toy_config.alarms.dead_groups.window = 2
     assert rlx.train(toy_config, tmp_path / "run")["steps"] == 3
-    assert len(warnings) == 1 and "no sample has an advantage" in warnings[0]
+    few_rows, alarm, example = warnings
+    assert "only 6 row(s)" in few_rows and "no sample has an advantage" in alarm
+    assert "For 2 steps in a row, no sample had an advantage" in example
 
 
 def test_an_evaluation_that_scores_nothing_is_no_accuracy_of_zero(toy_config, tmp_path):
