@@ -1,4 +1,5 @@
 import gc
+import importlib.metadata
 import os
 import tempfile
 import time
@@ -12,6 +13,10 @@ os.environ["JAX_PLATFORMS"] = os.environ.get("RLX_TEST_PLATFORM", "cpu")
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 if os.environ["JAX_PLATFORMS"] == "cpu":  # Toy models take longer to compile than to run.
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    # These halve the compiling of eager operations. A release that lacks one would abort.
+    if importlib.metadata.version("jaxlib").startswith("0.10."):
+        flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+        os.environ.setdefault("XLA_FLAGS", flags)
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # On several threads, PyTorch's first cosine can be off by 1e-4: a race in MKL's dispatch.
@@ -24,12 +29,20 @@ if "RLX_TEST_CACHE" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="rlx-tests-", ignore_cleanup_errors=True)
     os.environ["RLX_TEST_CACHE"] = _cache.name
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["RLX_TEST_CACHE"]
-os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 gc.set_threshold(50_000)  # Tracing makes many objects that last, and scanning them is slow.
 
 
 def pytest_addoption(parser):
     parser.addoption("--all-experiments", action="store_true", help="two steps of every experiment")
+
+
+def pytest_configure(config):
+    """Whoever names a file, a test or all the experiments wants the slow tests too."""
+    names_a_file = any(".py" in argument for argument in config.args)
+    has_chosen = any(str(word).startswith("-m") for word in config.invocation_params.args)
+    if (names_a_file or config.getoption("--all-experiments")) and not has_chosen:
+        config.option.markexpr = ""
 
 
 @pytest.fixture(autouse=True)
@@ -79,6 +92,18 @@ def one_device(monkeypatch):
 
     first = jax.devices()[:1]
     monkeypatch.setattr(jax, "devices", lambda *_, **__: first)
+
+
+@pytest.fixture
+def optimised():
+    """For a test that computes for much longer than it compiles."""
+    import jax
+
+    name = "jax_disable_most_optimizations"
+    before = jax.config.read(name)
+    jax.config.update(name, False)
+    yield
+    jax.config.update(name, before)
 
 
 @pytest.fixture

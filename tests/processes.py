@@ -1,5 +1,6 @@
 """Runs `rlx` commands in real processes, forked from a server that has done the slow imports."""
 
+import gc
 import multiprocessing
 import os
 import socket
@@ -9,8 +10,12 @@ import time
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
     [
+        "pytest",
+        "rlx.cli",
+        "rlx.recipes",
         "rlx.run.training",
         "rlx.jobs.rl",
+        "fsspec",
         "orbax.checkpoint",
         "transformers.tokenization_utils_tokenizers",
     ]
@@ -18,6 +23,8 @@ _context.set_forkserver_preload(
 
 
 def _main(arguments, devices, environment, log):
+    gc.freeze()  # To scan what was inherited would also copy it.
+    gc.set_threshold(50_000)
     os.environ.update(environment)
     import jax
 

@@ -1,16 +1,19 @@
 """Every experiment is checked by shapes, on its own base and on a real one, and some are run."""
 
 import contextlib
+import functools
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from rlx.configs.distill import TEACHER
 
 import rlx
-from rlx import recipes
-from rlx.config import dump
+from rlx import data, recipes
+from rlx.config import Component, dump
 from rlx.config.stages import map_texts, stages_in
+from rlx.data import chat
 from rlx.jobs.base import parse_settings
 from rlx.models.encoder import MINILM, open_encoder
 from rlx.storage import RunFolder
@@ -127,6 +130,34 @@ def skip_without_the_encoder(request, name):
             pytest.skip(str(error))
 
 
+@pytest.fixture(scope="module")
+def already_read():
+    return {}
+
+
+@pytest.fixture
+def reading_once(already_read, monkeypatch):
+    """The real bases share a few data files and two tokenizers, which are slow to read."""
+    call, class_of = Component.__call__, chat._tokenizer_class
+
+    def once(read, *arguments, **options):
+        if (key := repr((read, arguments, options))) not in already_read:
+            already_read[key] = read(*arguments, **options)
+        return already_read[key]
+
+    def call_or_recall(component, *arguments, **options):
+        if component.fn is data.load:
+            return once(data.load, *arguments, **{**component.options, **options})
+        return call(component, *arguments, **options)
+
+    def recalling_class(folder):
+        read = functools.partial(once, class_of(folder).from_pretrained)
+        return SimpleNamespace(from_pretrained=read)
+
+    monkeypatch.setattr(Component, "__call__", call_or_recall)
+    monkeypatch.setattr(chat, "_tokenizer_class", recalling_class)
+
+
 def shorten(job, steps, stages_too=True):
     job.steps = job.steps if job.fixed_seed else min(job.steps, steps)
     for stage in job.stages.values() if stages_too else ():
@@ -163,6 +194,7 @@ def test_it_has_a_row_for_each_method(name):
         assert "exactly as the baseline" not in row and "run with" not in row
 
 
+@pytest.mark.usefixtures("reading_once")
 @pytest.mark.parametrize("name", [name for name in SHIPPED if name not in TABULAR])
 def test_it_builds_on_a_real_base(name, request, public_data, pairs_file, smollm, one_device):
     on_base = f"{name}:{REAL_BASES[name].format(public_data, pairs=pairs_file)}"
