@@ -259,6 +259,7 @@ def test_a_part_is_read_while_the_run_deletes_it(run, monkeypatch, caplog):
     assert not caplog.records
 
 
+@pytest.mark.slow
 def test_kill_at_each_stage_of_a_save(tmp_path, caplog):
     save(tmp_path / "first", [1])
     runs = [shutil.copytree(tmp_path / "first", tmp_path / f"runs/{n}") for n in range(2, 9)]

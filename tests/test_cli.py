@@ -94,6 +94,7 @@ def test_help_imports_no_library(tmp_path):
     assert not imported & {*SLOW_TO_IMPORT, "jax", "numpy", "pydantic", "ml_collections"}
 
 
+@pytest.mark.slow
 def test_a_run_imports_only_what_it_uses(train):
     printed, imported = fresh_process([*train, "--config.steps=0"], Path(__file__).parents[1])
     assert json.loads(printed)["steps"] == 0

@@ -92,6 +92,7 @@ def test_every_arm_of_a_sweep_is_adapted():
     assert found == [("mine/model", "{q}", "{q}")] * 2
 
 
+@pytest.mark.slow
 def test_a_reward_model_is_named_like_any_reward(study, toy_model, toy_classifier):
     flags = [f"--model={toy_model}", "--template={task text}", f"--reward={toy_classifier}"]
     assert cli.main(["train", "rl:tasks.csv", "--workdir=run", *flags, *SMALL]) == 0
@@ -145,6 +146,7 @@ def said(caplog, monkeypatch):
     return caplog
 
 
+@pytest.mark.slow
 def test_a_reward_model_remembers_the_headings_it_was_trained_on(study, toy_model, said):
     write_pairs()
     columns = {"chosen": "good_reply", "rejected": "Bad Reply"}
@@ -169,6 +171,7 @@ def test_a_reward_model_remembers_the_headings_it_was_trained_on(study, toy_mode
         rlx.audit("rm", [{"ask": "q", "completion": "a"}])
 
 
+@pytest.mark.slow
 def test_a_process_reward_model_is_named_like_any_reward(study, toy_model, said):
     rows = ({"prompt": f"q{n}", "steps": ["a", "b"], "label": 1} for n in range(20))
     Path("steps.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -187,6 +190,7 @@ def test_a_process_reward_model_is_named_like_any_reward(study, toy_model, said)
     assert config.credit == own
 
 
+@pytest.mark.slow
 def test_a_run_that_has_nothing_to_learn_from_says_so(study, toy_model, said):
     Path("flat.py").write_text("def never(completion, wanted):\n    return wanted == 1\n")
     flags = [f"--model={toy_model}", "--template={task_text}", "--reward=flat.py:never", *SMALL]
@@ -204,6 +208,7 @@ def over_no_spread(scores, rollouts):
     return {name: c.replace(values=c.values / 0) for name, c in scores.items()}
 
 
+@pytest.mark.slow
 def test_a_transform_that_gives_nan_and_a_tool_that_is_never_called_are_named(
     study, toy_model, said
 ):

@@ -112,6 +112,7 @@ def test_siblings_are_compared_by_the_bernoulli_variance():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_random_tree_beside_a_recursion(seed):
     """Nodes have uneven lengths, some branches end early, and one leaf has no score."""

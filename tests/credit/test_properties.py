@@ -142,6 +142,7 @@ def test_every_transform_has_a_case():
     assert transforms - {credit.pass_rate, credit.subset} == of_library
 
 
+@pytest.mark.slow
 @each_case
 def test_permuting_a_group_permutes_the_result(member, level):
     for seed in SEEDS:
@@ -151,6 +152,7 @@ def test_permuting_a_group_permutes_the_result(member, level):
         assert_close(apply(member, *on_samples(lambda x, order=order: x[order], batch)), expected)
 
 
+@pytest.mark.slow
 @each_case
 def test_padding_and_unscored_samples_change_nothing_else(member, level):
     for seed in SEEDS:
@@ -198,6 +200,7 @@ def test_results_are_finite(member, level, kind):
         assert all(np.isfinite(x).all() for x in state if not np.ndim(x))
 
 
+@pytest.mark.slow
 @each_case
 def test_sharded_equals_unsharded(member, level):
     mesh = Mesh(np.reshape(jax.devices(), (4, 2)), ("prompts", "samples"))

@@ -309,6 +309,7 @@ class PartlyPrivateGcs(FakeGcs):
         return super().answer(method, url, headers, body)
 
 
+@pytest.mark.slow
 def test_files_globs_and_folders_in_a_bucket():
     folder = f"gs://{BUCKET}/d"
     locations = [folder + end for end in ("/test.csv", "", "@dev", "/*", "/tset.csv", "/private")]
@@ -344,6 +345,7 @@ def test_a_pipe_can_be_read():
     os.close(out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.csv"])
 def test_a_large_file_is_not_held_in_memory(save, name):
     rows = [{"question": f"{n:>4000}", "answer": "1"} for n in range(5000)]
@@ -372,6 +374,7 @@ def test_importing_the_package_loads_no_heavy_library():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
+@pytest.mark.slow
 def test_public_files_read_as_the_standard_library_reads_them(public_data):
     paths = [path for glob in ("*.json*", "*.csv") for path in public_data.rglob(glob)]
     paths = [path for path in paths if path.name != "categories.json"]  # A list of words.

@@ -107,6 +107,7 @@ REWARDS = {
 }
 
 
+@pytest.mark.slow
 @runs(*REWARDS)
 def test_a_reward_scores_every_sample(example, request):
     step = first_step(recipes.load(example))
@@ -128,6 +129,7 @@ def test_a_loss_term_changes_the_update(example, plain):
     assert step["reward"] == plain["reward"] and step["grad_norm"] != plain["grad_norm"]
 
 
+@pytest.mark.slow
 @runs("rewards-and-credit.md#alarms")
 def test_an_alarm_stops_the_run(example):
     config = recipes.load(example)
@@ -136,6 +138,7 @@ def test_an_alarm_stops_the_run(example):
     assert (summary["steps"], summary["stopped_by"]) == (2, "rambling")
 
 
+@pytest.mark.slow
 @runs("reward-models.md#reward-models")
 def test_a_reward_model_alone_moves_the_policy(example, reward_model):
     config = recipes.load(f"{example}:{reward_model}")
@@ -144,12 +147,14 @@ def test_a_reward_model_alone_moves_the_policy(example, reward_model):
     assert config.gold in summary["final"]
 
 
+@pytest.mark.slow
 @runs("reward-models.md#training-online")
 def test_a_reward_model_learns_online(example, reward_model):
     step = first_step(recipes.load(f"{example}:{reward_model}"))
     assert step["reward/learned"] != 0 and step["online/rm/loss"] > 0
 
 
+@pytest.mark.slow
 @runs("reward-models.md#a-head-and-a-loss-of-your-own")
 def test_a_head_and_a_loss_train(example):
     config = recipes.load(example)
@@ -158,12 +163,14 @@ def test_a_head_and_a_loss_train(example):
     assert step["loss/modesty"] == pytest.approx(1, abs=0.1) and step["grad_norm"] > 0
 
 
+@pytest.mark.slow
 @runs("data.md#data-steps")
 def test_votes_become_pairs(example):
     config = recipes.load(example)
     assert first_step(config)["loss"] == pytest.approx(0.69, abs=0.1)
 
 
+@pytest.mark.slow
 @runs("data.md#mixtures-and-order")
 def test_each_source_of_a_mixture_has_its_reward(example):
     config = recipes.load(example)
@@ -174,6 +181,7 @@ def test_each_source_of_a_mixture_has_its_reward(example):
     assert sum(step["reward/exact_match"] is not None for step in steps) == 1  # Of four prompts.
 
 
+@pytest.mark.slow
 @runs("process-rewards.md#process-rewards")
 def test_a_process_reward_model_gives_credit(example):
     first_step(recipes.load("prm"), "runs/prm")
@@ -181,6 +189,7 @@ def test_a_process_reward_model_gives_credit(example):
     assert 0 < step["reward/prm"] < 1 and step["grad_norm"] > 0
 
 
+@pytest.mark.slow
 @runs("process-rewards.md#search")
 def test_a_search_strategy_joins_the_evaluation(example):
     config = recipes.load(example)
@@ -189,12 +198,14 @@ def test_a_search_strategy_joins_the_evaluation(example):
     assert found["search/shortest/tokens"] == found["search/majority/tokens"] > 8
 
 
+@pytest.mark.slow
 @runs("judges.md#judges")
 def test_the_starting_model_judges(example):
     step = first_step(recipes.load(example))
     assert 0 < step["reward/wins"] < 1 and step["count/unscored"] == 0
 
 
+@pytest.mark.slow
 @runs("judges.md#judges")
 def test_a_server_judges(example):
     top = [{"token": label, "logprob": -0.7} for label in "AB"]
@@ -206,6 +217,7 @@ def test_a_server_judges(example):
     assert server.bodies
 
 
+@pytest.mark.slow
 @runs("agents.md#agents")
 def test_tools_are_offered(example):
     config = recipes.load(example)
@@ -216,6 +228,7 @@ def test_tools_are_offered(example):
     assert rlx.config.resolve(tools.letters.fn)("banana", "a") == 3
 
 
+@pytest.mark.slow
 @runs("agents.md#environments")
 def test_an_environment_is_played(example):
     step = first_step(recipes.load(example))
@@ -225,6 +238,7 @@ def test_an_environment_is_played(example):
     assert [game.step(action).reward for action in ("3", "3 or 7", "It is 7.")] == [0, 0, 1]
 
 
+@pytest.mark.slow
 @runs("vision.md#vision", "vision.md#image-tools")
 def test_images_train(example):
     config = recipes.load(example)
@@ -250,6 +264,7 @@ def test_a_sweep_of_ones_own_has_its_points(example):
     assert (list(sweep.arms), len(list(sweep.points()))) == (["grpo", "sign"], 6)
 
 
+@pytest.mark.slow
 @runs("sweeps.md#stages")
 def test_a_stage_runs_first(example):
     rows = ({"prompt": f"{n}+1", "completion": str(n + 1)} for n in range(40))

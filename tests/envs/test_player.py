@@ -73,6 +73,7 @@ def test_sampler_trainer_and_transformers_agree(toy_model, environment, branches
     assert any(group[2].tokens != group[3].tokens for group in played.episodes)
 
 
+@pytest.mark.slow
 def test_also_with_sliding_windows_and_soft_caps(tmp_path):
     toys.save_model(tmp_path, "gemma2", sliding_window=5, head_dim=8, attn_logit_softcapping=2.0)
     own, variables = player(tmp_path, Echo, observation_tokens=32)
@@ -93,6 +94,7 @@ def test_also_if_the_template_strips_earlier_reasoning(toy_model, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_also_on_smollms_own_template(smollm):
     own, variables = player(
         smollm,
@@ -113,6 +115,7 @@ def test_also_on_smollms_own_template(smollm):
     assert episode.tokens[:-1].count(chat.ending[0]) == 2 * (len(episode.turns) - 1)
 
 
+@pytest.mark.slow
 def test_only_sampled_tokens_are_in_the_mask_and_none_is_computed_twice(toy_model):
     own, variables = player(toy_model, Echo)
     rollouts, episodes, computed = play(own, variables)
@@ -131,6 +134,7 @@ def test_only_sampled_tokens_are_in_the_mask_and_none_is_computed_twice(toy_mode
     assert computed == rollouts.lengths.sum() + (rollouts.prompt_lengths - 1).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mesh", "compute"), [((2, 2, 2), ComputeSettings()), ((1, 1, 1), ComputeSettings(slots=4))]
 )

@@ -64,6 +64,7 @@ def test_a_replay_may_take_longer_than_its_episode():
     assert teams.shapley_values(team.worth, "ab", np.random.default_rng(0)) == {"a": 0, "b": 1}
 
 
+@pytest.mark.slow
 def test_a_failed_team_is_unscored_and_the_run_goes_on(toy_config, tmp_path):
     config = in_episodes(toy_config, Flaky)
     config.rewards, config.steps = weighted(turns.result, use(teams.shapley, weight=0.0)), 1

@@ -76,6 +76,7 @@ def test_an_environment_that_always_fails_stops_the_run_with_its_cause(toy_confi
         rlx.train(config, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_the_gradient_comes_from_actions_alone_and_the_page_shows_each_turn(
     toy_config, toy_model, tmp_path
 ):
@@ -107,6 +108,7 @@ def test_the_gradient_comes_from_actions_alone_and_the_page_shows_each_turn(
     assert evaluate(str(run), config.data.path, out=str(tmp_path / "eval"))["prompts"] == 6
 
 
+@pytest.mark.slow
 def test_roles_learn_their_own_weights_and_shapley_credit_sums_to_the_result(toy_config, tmp_path):
     config = in_episodes(toy_config, Relay)
     config.episodes.separate, config.minibatches, config.samples_every = ("second",), 2, 1
@@ -217,6 +219,7 @@ def by_turn(config_chain, scores, rollouts):
 TWO = ([[0, 1], [0, 0, 0]], [[0, 1], [0, 2, 1]])
 
 
+@pytest.mark.slow
 def test_gigpo():
     own = recipes.load("gigpo").credit
     own.standardize, own.among_turns.scale = use(credit.center, channels=("total",)), False
@@ -236,6 +239,7 @@ def test_igpo():
     assert found == pytest.approx(wanted, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_a_role_shares_by_how_well_it_ranks():
     scores, rollouts = episodes([[0.9, 0.1], [0.5, 0.5], [0.1, 0.9]], roles=[[0, 1]] * 3)
     own = chain(use(credit.share_by_ranking, local="r", team="team"), credit.on_steps)
@@ -244,6 +248,7 @@ def test_a_role_shares_by_how_well_it_ranks():
         assert by_turn(own, scores | more, rollouts)[:2] == pytest.approx(wanted, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_tree_compares_each_roles_nodes_once():
     _, rollouts = episodes([[0] * 3] * 8, roles=[[0, 1, 2]] * 8)
     rollouts = rollouts.replace(inherited=np.array([[0, 4, 2, 4] * 2]))

@@ -189,6 +189,7 @@ def test_the_testbeds_verifier_passes():
     assert audit("tiny", limit=24)["findings"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "limit"),
     [
@@ -229,6 +230,7 @@ def test_a_bonus_drives_all_fail_groups_unless_the_credit_does_not_scale(tmp_pat
     assert alone["checks"][-2]["figures"] == {"share": 0.75}
 
 
+@pytest.mark.slow
 def test_a_policy_that_is_never_right_leaves_every_group_dead(toy_model, one_device, sums):
     overrides = QUICK | {"sampling.max_tokens": "1", "sampling.group_size": "4"}
     found = audit("math", sums, policy=toy_model, limit=6, overrides=overrides)

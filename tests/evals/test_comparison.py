@@ -8,6 +8,7 @@ from benchmarks.verdicts import METRICS, false_alarms, points
 from rlx.evals.comparison import Estimate, estimate, judge, paired
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [3, 5, 8])
 @pytest.mark.parametrize("metric", METRICS)
 def test_identical_arms_are_rarely_called_different(metric, seeds):
@@ -15,6 +16,7 @@ def test_identical_arms_are_rarely_called_different(metric, seeds):
     assert (0.04 if metric == "normal" else 0) < false_alarms(metric, seeds, repeats=4000) < 0.06
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arms", "grid"), [(5, 1), (2, 3)])
 @pytest.mark.parametrize("metric", ["normal", "skewed", "accuracy"])
 def test_more_arms_or_grid_points_give_luck_no_more_chances(metric, arms, grid):

@@ -156,6 +156,7 @@ def slight(steps):
     return [0.05] * len(steps)
 
 
+@pytest.mark.slow
 def test_every_strategy_through_the_command(toy_config, toy_model, tmp_path, capsys):
     command = ["eval", str(toy_model), toy_config.data.path, "--out", str(tmp_path / "out")]
     command += ["--reward", f"{__file__}:ends_well", "--search", ",".join(running.SHIPPED)]

@@ -55,6 +55,7 @@ def credited(chain, marks, **channels):
     return {name: channel.values[0].ravel().tolist() for name, channel in found.items()}
 
 
+@pytest.mark.slow
 def test_a_tiny_agent_learns_what_only_its_tool_can_tell(stage_dir, tmp_path):
     config = recipes.load("igpo")
     config.stage_dir = stage_dir

@@ -10,6 +10,7 @@ def test_all_are_found():
     assert len(NAMES) == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*NAMES, "rejection_sampling"])
 def test_it_improves_on_the_testbeds_starting_model(name, stage_dir, tmp_path):
     def train(config, folder):

@@ -102,12 +102,14 @@ def fit_to_the_policy(six_tokens, flat_draft=False):
     return p_value(counts, chances), (rollouts.lengths - 1).sum() / written[0].passes.sum()
 
 
+@pytest.mark.slow
 def test_replies_have_the_policys_exact_distribution_whatever_the_draft(six_tokens):
     (flat, more), (bad, fewer) = (fit_to_the_policy(six_tokens, flat) for flat in (True, False))
     assert flat > 1e-3 and bad > 1e-3
     assert 1 < fewer < more < 3
 
 
+@pytest.mark.slow
 def test_that_check_fails_if_a_refused_token_is_replaced_from_the_policy_itself(
     six_tokens, monkeypatch
 ):
@@ -123,6 +125,7 @@ def test_that_check_fails_if_a_refused_token_is_replaced_from_the_policy_itself(
     assert fit_to_the_policy(six_tokens)[0] < 1e-9
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_speculation_keeps_greedy_replies_stops_limits_and_log_probs(tmp_path):
     options = {"sliding_window": 5, "head_dim": 8, "attn_logit_softcapping": 1.0}
@@ -183,6 +186,7 @@ def co_training(toy_config):
     return toy_config
 
 
+@pytest.mark.slow
 def test_rl_samples_by_speculation_and_resumes_with_its_draft(co_training, tmp_path, monkeypatch):
     monkeypatch.setattr("rlx.sampling.sampler.program", lambda _: None)  # No plain sampler.
 
@@ -238,6 +242,7 @@ def multi_head(tmp_path, one_device):
     return model, config
 
 
+@pytest.mark.slow
 def test_a_pair_trains_its_own_head_and_each_head_counts_the_same(multi_head):
     model, config = multi_head
     with contextlib.ExitStack() as cleanup:
@@ -270,6 +275,7 @@ def test_a_pair_trains_its_own_head_and_each_head_counts_the_same(multi_head):
     assert [bool(np.any(head)) for head in np.asarray(grads["heads"])] == [True, False, True]
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_samples_come_from_the_mixed_logits_and_utility_weighs_rewards_alike(multi_head, tmp_path):
     model, training = multi_head

@@ -194,6 +194,7 @@ def test_it_has_a_row_for_each_method(name):
         assert "exactly as the baseline" not in row and "run with" not in row
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("reading_once")
 @pytest.mark.parametrize("name", [name for name in SHIPPED if name not in TABULAR])
 def test_it_builds_on_a_real_base(name, request, public_data, pairs_file, smollm, one_device):
@@ -224,6 +225,7 @@ def test_it_builds_on_a_real_base(name, request, public_data, pairs_file, smollm
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SHIPPED)
 def test_two_steps_differ_from_the_baselines(name, request, stage_dir, tmp_path):
     if name not in ALWAYS_RUN and not request.config.getoption("--all-experiments"):

@@ -242,6 +242,7 @@ def test_ebrm_trains_only_on_pairs_that_the_base_gets_right():
     close(loss_of(terms, verdict.replace(extras=extras | {"raw": np.zeros((3, 2))}), pairs(3)), 0)
 
 
+@pytest.mark.slow
 def test_ebrm_starts_from_the_standardised_score_and_leaves_the_base_alone():
     head = Component(ebrm.refined, {"width": 4, "negatives": 3})
     features = seen([[[5.0], [3.0]], [[4.0], [40.0]]])

@@ -309,6 +309,7 @@ def test_dg_prm():
     assert pair == {"chosen": "c;", "rejected": "b;", "partial": True}
 
 
+@pytest.mark.slow
 def test_credit_by_thoughts_and_by_verdicts():
     rollouts = toys.random_rollouts([1], [[3, 3]]).replace(marks=jnp.array([[1.0, 0]]))
     scores = {"total": channel([[0.8, -0.8]]), "used": channel([[[1, 0, 1]] * 2], None)}

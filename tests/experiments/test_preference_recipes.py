@@ -8,6 +8,7 @@ from rlx.jobs.base import parse_settings
 from tests import pairs
 
 
+@pytest.mark.slow
 def test_rlhf_raises_the_gold_score_through_a_learned_reward_alone(stage_dir, tmp_path):
     config = recipes.load("rlhf")
     config.stage_dir = stage_dir

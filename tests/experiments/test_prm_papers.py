@@ -106,6 +106,7 @@ def test_doubt_is_compared_with_the_error_of_labelled_steps():
         betaprm.doubt_and_error(judged(rows, [[0.5] * 4]))
 
 
+@pytest.mark.slow
 def test_implicit_step_rewards_add_up_to_the_soft_value(toy_model, tmp_path, one_device):
     """q = beta ln E[exp(r / beta)], over all 48 x 48 ways to go on under the reference."""
     config = recipes.load("implicit_prm")
@@ -215,6 +216,7 @@ def plain_tree(model, chat, prompt, forks_at):
     return leaves([[]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", ["entropy", "never", "delimiter"])
 def test_forks_and_labels_are_those_of_plain_recursion(rule, toy_model, tmp_path, one_device):
     job, skip = forking_job(toy_model, tmp_path), "abcdefgh"

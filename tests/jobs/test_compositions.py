@@ -56,6 +56,7 @@ def metrics(folder):
     return [{k: v for k, v in row.items() if not k.startswith(("time/", "eval/"))} for row in rows]
 
 
+@pytest.mark.slow
 def test_balancing_mixes_the_channels_own_gradients_and_keeps_the_kl_outside(toy_model):
     blueprint, params = toys.load(toy_model)
     terms = {"policy": Component(losses.clipped_surrogate, weight=1.0)}
@@ -97,6 +98,7 @@ def test_balancing_one_channel_is_refused(toy_config):
         parse_settings(toy_config)[1].check()
 
 
+@pytest.mark.slow
 def test_imitation_alone_takes_the_steps_of_sft(toy_config, tmp_path):
     toy_config.evaluation.data, toy_config.loss.policy.weight = None, 0.0
     with pytest.raises(InputError, match=r"config\.loss has no term"):
@@ -115,6 +117,7 @@ def test_imitation_alone_takes_the_steps_of_sft(toy_config, tmp_path):
         assert 0 < abs(theirs["cosine/cross_entropy/silent"]) < 1
 
 
+@pytest.mark.slow
 def test_all_the_state_resumes_exactly_and_the_run_can_be_evaluated(toy_config, tmp_path):
     config = toy_config
     config.rewards = weighted(toys.letter_share, step_lengths, noise, intrinsic.log_likelihood)

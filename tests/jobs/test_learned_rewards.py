@@ -23,6 +23,7 @@ def is_even(completion):
     return float(sum(completion.encode()) % 2 == 0)
 
 
+@pytest.mark.slow
 def test_a_reward_model_reads_with_its_own_tokenizer_and_template(toy_config, tmp_path):
     rows = [row | {"letter": "a"} for row in PAIRS]
     scorer = pairs.config_for("untrained:tiny", pairs.write(tmp_path / "pairs.jsonl", rows))
@@ -54,6 +55,7 @@ def test_a_reward_model_reads_with_its_own_tokenizer_and_template(toy_config, tm
     assert np.ptp(mean) > 0.01 and doubt.max() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["full", "lora"])
 def test_a_reward_model_learns_online_and_resumes_exactly(
     mode, toy_config, toy_classifier, tmp_path
@@ -103,6 +105,7 @@ def test_labelling_scores_given_completions_of_any_number(toy_config, toy_classi
         assert after["scores"] == pytest.approx(wanted, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_distillation_is_the_teachers_divergence_on_the_students_samples(toy_config, tmp_path):
     teachers = [toys.save_model(tmp_path / f"teacher{n}", seed=n) for n in (1, 2)]
     names = tuple(str(tmp_path / f"teacher{n}") for n in (1, 2))
@@ -127,6 +130,7 @@ def test_distillation_is_the_teachers_divergence_on_the_students_samples(toy_con
     assert rows[-1]["loss"] < 0.7 * rows[0]["loss"]
 
 
+@pytest.mark.slow
 def test_a_guide_writes_the_last_samples_of_each_group(toy_config, tmp_path):
     toy_config.steps, toy_config.evaluation.data = 1, None
     toys.save_model(tmp_path / "other", seed=1)

@@ -118,6 +118,7 @@ def undeclared_surrogate(tokens, batch):
     return SURROGATE(tokens, batch)
 
 
+@pytest.mark.slow
 def test_samples_without_advantage_skip_the_model_and_change_no_gradient(toy_model, monkeypatch):
     sizes, pack = [], reading.pack
 
@@ -192,6 +193,7 @@ def test_optimiser_state_is_sharded_like_the_weights(toy_model):
     assert mu["params"]["embed_tokens"].addressable_shards[0].data.shape == (48 // 2, 32 // 4)
 
 
+@pytest.mark.slow
 def test_lora_starts_as_the_base_model_and_trains_only_its_targets(toy_model, reference):
     batch, loss, _ = reference
     lora = LoRA(rank=4, targets=("q_proj", "down_proj"))
@@ -202,6 +204,7 @@ def test_lora_starts_as_the_base_model_and_trains_only_its_targets(toy_model, re
     assert moved == {"q_proj.B", "down_proj.B"}
 
 
+@pytest.mark.slow
 def test_the_update_compiles_once_for_each_row_length(toy_model):
     learner, params = make(toy_model, {"policy": SURROGATE}, logit_chunk=63)
     with toys.compilations() as names:

@@ -41,6 +41,7 @@ def waiting(completion, prompt, folder, at):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ahead", "method", "prompt"), [(False, "predict", "one"), (True, "gradients", "three")]
 )
@@ -85,6 +86,7 @@ def test_a_bad_row_that_is_only_read_ahead_stops_nothing(toy_config, tmp_path):
             job.step(state, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("filtered", [False, True])
 def test_sampling_ahead_resumes_exactly(filtered, toy_config, tmp_path):
     toy_config.rewards, toy_config.evaluation.data = weighted(lottery), None
@@ -99,6 +101,7 @@ def test_sampling_ahead_resumes_exactly(filtered, toy_config, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, *both)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_own", [False, True])
 def test_samples_drawn_ahead_are_weighed_by_their_importance(
     has_own, toy_config, toy_model, monkeypatch
@@ -136,6 +139,7 @@ def test_samples_drawn_ahead_are_weighed_by_their_importance(
         np.testing.assert_allclose(grads[name], parameter.grad, atol=2e-5, rtol=1e-3, err_msg=name)
 
 
+@pytest.mark.slow
 def test_the_reference_kl_is_that_of_the_weights_that_sampled(toy_config, tmp_path):
     toy_config.sample_ahead, toy_config.epochs, toy_config.loss.kl.weight = True, 2, 0.1
     toy_config.rewards, toy_config.evaluation.data = weighted(toys.checksum), None

@@ -126,6 +126,7 @@ def saved_tokens(groups):
 SEEN = []
 
 
+@pytest.mark.slow
 def test_an_implicit_model_scores_steps_and_tokens_by_its_log_ratio(
     toy_config, toy_model, tmp_path
 ):
@@ -162,6 +163,7 @@ def byte_prm(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.slow
 def test_scores_from_another_tokenizer_land_on_the_sampled_tokens(byte_prm, toy_config, tmp_path):
     toy_config.rewards = weighted(prm=use(process.process_reward, model=str(byte_prm)))
     toy_config.reply.step_end, toy_config.sampling.max_tokens = "[a-h]", 8
@@ -229,6 +231,7 @@ def one_too_few(groups):
     return [[[0.0] * len(sample.steps[1:]) for sample in group] for group in groups.samples]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("reward", "workers"), [(one_too_many, 1), (one_too_few, 0)])
 def test_a_wrong_count_of_step_scores_names_the_reward(reward, workers, toy_config, tmp_path):
     toy_config.rewards.miscounts, toy_config.grading.workers = use(reward, weight=0.0), workers
@@ -242,6 +245,7 @@ def is_even(completion):
     return float(sum(completion.encode()) % 2 == 0)
 
 
+@pytest.mark.slow
 def test_an_online_implicit_model_on_trees_resumes_exactly(toy_config, toy_model, tmp_path):
     toy_config.online.prm = own = recipes.online(str(toy_model))
     own.head, own.loss = use(heads.log_ratio, beta=0.05), weighted(losses.binary)
@@ -308,6 +312,7 @@ def test_step_labels_estimate_the_chance_of_success(toy_config, toy_model, tmp_p
         rlx.train(config, tmp_path / "short")
 
 
+@pytest.mark.slow
 def test_labelling_resumes_and_its_file_trains_a_model(
     toy_config, toy_model, tmp_path, monkeypatch, caplog
 ):

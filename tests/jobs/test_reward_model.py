@@ -52,6 +52,7 @@ def spread(verdict, labels):
     return losses.reward_models.mean_over(centred**2, exists, labels)
 
 
+@pytest.mark.slow
 def test_the_gradient_depends_neither_on_micro_batches_nor_on_the_mesh(toy_model, tmp_path):
     config = pairs.config_for(toy_model, pairs.write(tmp_path / "lists.jsonl", LISTS))
     config.head, config.prompts.max_tokens = use(heads.ensemble, members=2), 24
@@ -84,6 +85,7 @@ def test_a_prompt_is_computed_once(config, tmp_path):
     assert 128 * (1 - row["time/padding_share"]) == pytest.approx(once + 8)  # And 8 read-outs.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", ["frozen", "dpo"])
 def test_fixed_features_are_computed_once_and_resume_exactly(job, config, tmp_path, monkeypatch):
     if job == "dpo":
@@ -154,6 +156,7 @@ def test_an_overlong_completion_changes_no_other_score(config, tmp_path):
     assert alone["reward"] is None and "only compares" in alone["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["full", "lora", "frozen"])
 def test_an_encoder_is_a_backbone(mode, toy_encoder, config, tmp_path):  # noqa: F811
     rows = [{"prompt": p, "chosen": "a cat sat", "rejected": "dogs"} for p in ("a", "a dog sat")]

@@ -70,6 +70,7 @@ def test_no_two_steps_or_groups_draw_the_same_samples(toy_config, tmp_path):
     assert len({sample["completion"] for sample in samples}) > 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("minibatches", [1, 2])
 def test_a_batch_that_stays_short_trains_as_if_it_were_smaller(minibatches, filtered, tmp_path):
     filtered.minibatches = minibatches
@@ -82,7 +83,7 @@ def test_a_batch_that_stays_short_trains_as_if_it_were_smaller(minibatches, filt
     assert short["grad_norm"] == pytest.approx(small["grad_norm"], rel=1e-5)
 
 
-@pytest.mark.parametrize("rank", [None, 2])
+@pytest.mark.parametrize("rank", [None, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_critic_learns_and_resumes_exactly(rank, toy_config, tmp_path):
     toy_config.critic, toy_config.model.lora.rank = recipes.critic(), rank
     toy_config.critic.optimizer.learning_rate, toy_config.evaluation.data = 3e-3, None

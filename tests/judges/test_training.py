@@ -93,6 +93,7 @@ def test_a_queue_trains_on_derived_prompts_and_resumes_exactly(toy_config, tmp_p
     assert toys.metrics(tmp_path / "parts") == toys.metrics(whole)
 
 
+@pytest.mark.slow
 def test_a_scorer_learns_critiques_and_writes_its_own(toy_model, one_device, tmp_path):
     rows = [row | {"critiques": ["fine", "a bad one"]} for row in pairs.PAIRS]
     config = pairs.config_for(toy_model, pairs.write(tmp_path / "pairs.jsonl", rows))

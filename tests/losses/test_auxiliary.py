@@ -31,6 +31,7 @@ def on_states(states):
     )
 
 
+@pytest.mark.slow
 def test_straightening_in_the_worked_example():
     given = on_states([[0, 0], [1, 0], [2, 1]])
     assert value(losses.straightening, *given) == pytest.approx(0.2929, abs=1e-4)
@@ -55,6 +56,7 @@ def test_the_schedule(step, factor):
     assert found == pytest.approx(2 * factor, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_flow_matching_is_the_mean_over_all_spans():
     def loss(logprobs, targets, lengths):
         rollouts = cases.group([1] * len(lengths), lengths, np.shape(targets)[-1])
@@ -72,6 +74,7 @@ def test_flow_matching_is_the_mean_over_all_spans():
     assert loss(logprobs, targets, lengths) == pytest.approx(np.mean(expected), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_terms_on_hidden_states_match_pytorch_over_micro_batches(toy_model):
     rollouts = toys.random_rollouts([5, 17, 1], [[3, 12], [12, 2], [7, 11]])
     model, cosine = toys.torch_model(toy_model), torch.nn.functional.cosine_similarity

@@ -105,6 +105,7 @@ def test_certain_models_that_agree_or_do_not(kind, apart):
     assert np.isfinite(gradients).all()
 
 
+@pytest.mark.slow
 def test_the_term_on_whole_models(toy_model, tmp_path):
     """Over micro-batches and chunks, at a temperature, with one wider and padded teacher."""
     sizes = {"a": {}, "b": {"vocab_size": 56, "hidden_size": 48}}

@@ -71,6 +71,7 @@ def test_a_random_bert_matches_transformers(toy):
     assert_like_transformers(str(toy), ["A cat sat", "", "dogs ?", "cat " * 17, "a dog " * 40], 24)
 
 
+@pytest.mark.slow
 def test_minilm_matches_transformers():
     try:
         open_encoder(MINILM).fingerprint()

@@ -45,6 +45,7 @@ FAMILIES = {
         },
     ),
 }
+SCALED_ROPE = ("llama3", "gemma3")
 
 
 def our_logits(blueprint, variables, tokens):
@@ -57,7 +58,10 @@ def our_logits(blueprint, variables, tokens):
     return np.asarray(jax.jit(run)(variables, np.int32([tokens])))[0]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize(
+    "name",
+    [n if n in SCALED_ROPE else pytest.param(n, marks=pytest.mark.slow) for n in FAMILIES],
+)
 @torch.no_grad()
 def test_a_family_matches_transformers_on_long_input_and_through_the_cache(name, tmp_path):
     family, settings = FAMILIES[name]

@@ -172,6 +172,7 @@ def sharded(mesh, check_vma=False, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", PLATFORMS)
 def test_inside_shard_map_checkpoint_and_scan(platform):
     mesh = jax.make_mesh((2, 2), ("data", "tensor"), (AxisType.Auto,) * 2)

@@ -6,6 +6,7 @@ from benchmarks.verifiers import agreement
 from rlx.sandbox.isolation import why_not_isolated
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suite", "limit"),
     [("gsm8k", None), ("math500", 30), ("mbpp", 8), ("humaneval", 6), ("spider", 60), ("bfcl", 40)],

@@ -34,6 +34,7 @@ def teacher(tmp_path_factory):
     return str(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mesh", "row_tokens"), [((1, 1, 1), 8), ((2, 2, 2), 64)])
 def test_one_call_reads_what_pytorch_does_with_each_prompt_once(toy_model, mesh, row_tokens):
     rollouts = toys.random_rollouts([5, 17, 1], [[3, 12, 1], [12, 2, 9], [6, 6, 11]])
@@ -181,6 +182,7 @@ def spy(groups):
     return np.zeros((2, 3))
 
 
+@pytest.mark.slow
 def test_continuations_begin_with_the_sample_and_follow_the_policy(bench):
     bench.config.sampling.top_k = 1
     bench.grade(spy)

@@ -163,12 +163,14 @@ def test_tests_that_cannot_judge_are_refused(tests):
         grade(ADD, tests)
 
 
+@pytest.mark.slow
 def test_a_timeout_may_have_a_score_of_its_own():
     options = {"timed_out": 0.5, "seconds": 2.0, "allow_unisolated": True}
     codes = ("while True: pass", "raise SystemExit", ADD)
     assert [rewards.python_tests(code, TESTS, **options) for code in codes] == [0.5, 0, 1]
 
 
+@pytest.mark.slow
 def test_a_loop_is_wrong_but_a_missing_library_is_the_graders_failure():
     samples = [
         Sample({"tests": TESTS}, "while True: pass", True, 1),

@@ -54,6 +54,7 @@ def test_there_are_at_most_ten_anchors_and_returns_come_first():
         with_anchors("def f(:")
 
 
+@pytest.mark.slow
 def test_a_program_that_cannot_be_traced_spoils_no_other():
     good = (with_anchors("def f(x):\n    y = [x]\n    return y * 2"), "f('a')")
     bad = [

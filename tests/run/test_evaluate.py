@@ -46,7 +46,7 @@ def test_the_figures_follow_from_the_saved_samples(toy_config, toy_model, tmp_pa
     assert cli.main(command) == 2  # It would overwrite those results.
 
 
-@pytest.mark.parametrize("rank", [None, 4])
+@pytest.mark.parametrize("rank", [None, pytest.param(4, marks=pytest.mark.slow)])
 def test_a_run_is_evaluated_with_its_own_weights_and_rewards(rank, toy_config, tmp_path):
     toy_config.model.lora.rank = rank
     trained = rlx.train(toy_config, tmp_path / "run")

@@ -44,6 +44,7 @@ def test_a_run_learns_and_leaves_a_whole_folder(toy_config, tmp_path):
             assert sample["reward"] == pytest.approx(toys.letter_share(sample["completion"], "a"))
 
 
+@pytest.mark.slow
 def test_every_step_logs_its_speed_and_one_can_be_traced(toy_config, tmp_path):
     toy_config.profile_step = 2
     rlx.train(toy_config, tmp_path / "run")
@@ -61,6 +62,7 @@ def test_every_step_logs_its_speed_and_one_can_be_traced(toy_config, tmp_path):
     assert (names.count("sample"), names.count("update")) == (1, 1)
 
 
+@pytest.mark.slow
 def test_other_seeds_rates_and_clip_ranges_compile_nothing(toy_config, tmp_path):
     toy_config.sampling.max_tokens = 5  # Shapes that no other test has compiled.
     toy_config.epochs = 2
@@ -197,6 +199,7 @@ def test_a_fault_that_persists_stops_the_run(key, function, message, count, toy_
     assert [row[f"count/{count}"] > 0 for row in metrics(tmp_path / "run")] == [True] * 3
 
 
+@pytest.mark.slow
 def test_long_prompts_are_dropped_and_counted_if_asked(toy_config, tmp_path):
     toys.write_rows(tmp_path / "rows.jsonl", ["one", "x" * 30, "two", "three"])
     toy_config.prompts.too_long, toy_config.shuffle, toy_config.samples_every = "drop", False, 1
@@ -215,6 +218,7 @@ def ten(completion):
     return 10.0
 
 
+@pytest.mark.slow
 def test_each_source_of_a_mixture_has_its_own_reward(toy_config, tmp_path):
     rows = toy_config.data
     toy_config.data = use(rlx.data.mixture, sources=weighted(a=rows, b=rows))

@@ -61,6 +61,7 @@ def test_a_small_plan_compiles_and_says_what_to_change(config, compiler, monkeyp
     assert plain["memory"]["sample"] == plain["chip_memory"]
 
 
+@pytest.mark.slow
 def test_decoding_copies_no_cache_and_gathers_no_weight_unless_made_to(
     config, tmp_path, monkeypatch
 ):

@@ -65,6 +65,7 @@ def weights(folder):
     return toys.load(folder)[1]
 
 
+@pytest.mark.slow
 def test_twenty_kills_change_no_bit(train, log, tmp_path):
     keys = {"steps": 70, "checkpoint_every": 1, "optimizer__learning_rate": 1e-3}
     keys["evaluate_every"] = 20
@@ -147,6 +148,7 @@ def get_config(arguments):
 """
 
 
+@pytest.mark.slow
 def test_two_hosts_match_one_through_stages_refills_batch_rewards_and_a_critic(
     on_two_hosts_as_on_one,
 ):
@@ -182,6 +184,7 @@ def get_config(arguments):
 """
 
 
+@pytest.mark.slow
 def test_two_hosts_match_one_through_step_labels_trees_search_and_an_early_stop(
     on_two_hosts_as_on_one,
 ):
@@ -234,6 +237,7 @@ def test_a_model_that_one_host_lacks_stops_both(train, toy_model, log):
     assert log.read_text().count("Unknown model") == 2
 
 
+@pytest.mark.slow
 def test_a_run_in_a_bucket_resumes_on_two_hosts_and_exports(train, log, tmp_path):
     def command(steps):
         return [*train("", steps=steps), "--workdir", "gs://bucket/run"]
@@ -250,6 +254,7 @@ def test_a_run_in_a_bucket_resumes_on_two_hosts_and_exports(train, log, tmp_path
     assert (tmp_path / "out/model.safetensors").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1])
 def test_when_one_host_dies_the_other_exits(victim, train, log, tmp_path):
     command = train("run", steps=10**6, checkpoint_every=0, evaluation__data=None)
@@ -274,6 +279,7 @@ def get_config(arguments):
 """
 
 
+@pytest.mark.slow
 def test_two_hosts_match_one_through_the_episodes_of_a_team(train, log, tmp_path):
     (tmp_path / "spy.py").write_text(EPISODES)
     runs = [*start_hosts(train("pod"), log, devices=1), start(train("alone"), log)]

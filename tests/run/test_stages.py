@@ -85,6 +85,7 @@ def test_a_job_starts_from_what_the_stage_before_it_made(rounds, toy_model, tmp_
         weights(stages["sample"])
 
 
+@pytest.mark.slow
 def test_a_stage_is_reused_only_with_the_same_config_and_data(rounds, sft_steps, tmp_path):
     rounds.stage_dir, rounds.steps = str(tmp_path / "shared"), 0
 
@@ -141,6 +142,7 @@ def test_two_runs_share_a_stage(rounds, sft_steps, tmp_path):
     assert sft_steps == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_adapters_on_adapters_export_after_the_folder_has_moved(rounds, tmp_path):
     rounds.stages.imitate.model.lora.rank = rounds.model.lora.rank = 2
     rlx.train(rounds, tmp_path / "run")

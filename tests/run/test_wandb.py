@@ -28,6 +28,7 @@ def logged(file):
             yield {i.key or i.nested_key[0]: json.loads(i.value_json) for i in items}
 
 
+@pytest.mark.slow
 def test_a_resumed_run_continues_one_record(toy_config, tmp_path, monkeypatch):
     for name in ("CACHE_DIR", "CONFIG_DIR", "DATA_DIR"):
         monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))

@@ -33,6 +33,7 @@ def make_writer(toy_model):
     return make
 
 
+@pytest.mark.slow
 def test_a_reply_in_pieces_has_the_models_probabilities_and_one_limit(make_writer, toy_model):
     writer = make_writer()
     starts = [d for group in writer.extend(writer.roots, KEY, 2, tokens=5) for d in group]
@@ -48,6 +49,7 @@ def test_a_reply_in_pieces_has_the_models_probabilities_and_one_limit(make_write
     assert writer.spent.sum() == rollouts.lengths.sum() - sum(len(d.tokens) for d in starts)
 
 
+@pytest.mark.slow
 def test_a_stop_string_may_begin_in_the_prefix(make_writer):
     writer = make_writer(stop=tuple(f"z{letter}" for letter in "abcdefghijklm"))
     start = Draft(0, tuple(writer.sampler.chat.encode_part("z")), (0.0,), (0.0,))
@@ -56,6 +58,7 @@ def test_a_stop_string_may_begin_in_the_prefix(make_writer):
     assert early and all(len(d.tokens) == 2 and d.end is End.STOP_STRING for d in early)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step_end", ["d", "[d]"], ids=["on the device", "on the host"])
 def test_a_step_pauses_at_its_end(step_end, make_writer):
     writer = make_writer(step_end)
@@ -93,6 +96,7 @@ class Paragraphs(Writer):
         return Draft(0, tuple(text), (), entropy, End.EOS if text.endswith("$") else None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reply", "second_pause"),
     [

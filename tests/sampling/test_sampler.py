@@ -42,6 +42,7 @@ def test_log_probabilities_are_those_of_transformers_at_that_temperature(sample,
     np.testing.assert_allclose(rollouts.logprobs, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_pairs_of_tokens_come_as_often_as_the_model_says(sample, toy_model):
     rollouts, _ = sample([[2, 5, 6]], group_size=8000, max_tokens=2, top_k=None)
@@ -113,6 +114,7 @@ def test_decoding_stops_once_every_sample_has_ended(sample, monkeypatch):
     assert len(writes) == decoding_steps(sampler, rollouts, 2) == rollouts.lengths.max() - 1 < 300
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_slots_are_refilled_so_that_steps_follow_the_real_tokens(sample, toy_model):
     """The caches are also large enough here to be read in blocks."""
@@ -126,6 +128,7 @@ def test_slots_are_refilled_so_that_steps_follow_the_real_tokens(sample, toy_mod
     np.testing.assert_allclose(rollouts.logprobs, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how",
     [

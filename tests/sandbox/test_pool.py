@@ -64,6 +64,7 @@ Pool(by_value(hold_the_interpreter), 1, 60).map([0])
     assert has_ended(child)
 
 
+@pytest.mark.slow
 def test_each_task_has_its_own_clock_which_untimed_work_does_not_use():
     def nap(seconds):
         with untimed():

@@ -291,6 +291,7 @@ def fleet(cloud):
     return clouds
 
 
+@pytest.mark.slow
 def test_a_sweep_outlasts_a_preempted_worker_and_withdraws_one_that_never_came(cloud, fleet):
     steady, preempted, queued = fleet
     preempted.set("plan-pod-w1-w0", "preempt 0")

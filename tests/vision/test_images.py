@@ -190,6 +190,7 @@ def test_an_image_that_changes_during_a_run_is_refused(tmp_path):
         picture.open()
 
 
+@pytest.mark.slow
 def test_tokens_carry_their_picture_to_another_host(qwen):
     chat = kit.opened(qwen).chat
     sent = pickle.dumps(chat.encode(marker := str(images.picture(flag().rotate(33)))))

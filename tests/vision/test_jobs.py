@@ -73,6 +73,7 @@ def test_rl_trains_the_tower_resumes_exactly_and_exports(qwen, tmp_path):
     assert_exported(whole, kit.Reference(export(whole, tmp_path / "out")), tmp_path)
 
 
+@pytest.mark.slow
 def test_sft_with_a_frozen_tower_and_its_own_processor(smol, tmp_path):
     config = on_rows(recipes.sft(), smol, kit.write_rows(tmp_path, completion="abc"))
     config.model.frozen_tower, config.optimizer.weight_decay = True, 0.1
@@ -85,6 +86,7 @@ def test_sft_with_a_frozen_tower_and_its_own_processor(smol, tmp_path):
         rlx.train(config, tmp_path / "misspelt")
 
 
+@pytest.mark.slow
 def test_an_adapter_from_dpo_loads_in_peft(vlm, tmp_path):
     import peft
 
@@ -97,6 +99,7 @@ def test_an_adapter_from_dpo_loads_in_peft(vlm, tmp_path):
     assert_exported(run, kit.Reference(vlm, merged), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [False, True])
 def test_a_reward_model_reads_the_state_after_the_image(qwen, tmp_path, steps):
     labels = (
@@ -122,6 +125,7 @@ def test_a_reward_model_reads_the_state_after_the_image(qwen, tmp_path, steps):
         assert found[0] == pytest.approx((state.numpy() @ np.asarray(head)).item(), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_judge_on_the_mesh_sees_the_image_and_a_later_stage_does_too(qwen, tmp_path):
     config = on_rows(recipes.sft(), qwen, "stage:judged/data/*.jsonl")
     config.stages.judged = job = recipes.like(rl(qwen, tmp_path), recipes.labelling(), "prompts")
@@ -159,6 +163,7 @@ def test_an_endpoint_is_sent_the_image(tmp_path, monkeypatch):
     assert sent == {images.picture(tmp_path / f"{n}.png") for n in range(4)}
 
 
+@pytest.mark.slow
 def test_a_plan_counts_the_tower(qwen, toy_model, tmp_path):
     def plan_of(model):
         _, settings = parse_settings(rl(model, tmp_path))
@@ -173,6 +178,7 @@ def test_a_plan_counts_the_tower(qwen, toy_model, tmp_path):
     assert found["sample"].each_token.cache_copies == text.each_token.cache_copies
 
 
+@pytest.mark.slow
 def test_it_needs_no_pytorch(qwen, smol, tmp_path):
     (file,) = kit.noise(tmp_path, (24, 16))
     code = f"""
@@ -196,6 +202,7 @@ assert "torch" not in sys.modules
         assert line == f"{len(chat.encode(str(shown)))} {chat.imager.patches(shown).shape}"
 
 
+@pytest.mark.slow
 def test_the_tiny_model_learns_from_pixels_and_fails_without_them(tmp_path):
     config = recipes.load("tiny_vlm")
     summary = rlx.train(config, tmp_path / "run")

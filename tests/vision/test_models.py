@@ -52,6 +52,7 @@ def forced(prompts):
     return force(prompts, [[Forced(target=reply) for reply in REPLIES]] * len(prompts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mesh", [(1, 1, 1), (2, 2, 2)])
 def test_tokens_and_log_probs_are_those_of_transformers(vlm, cases, mesh):
     model, reference = kit.opened(vlm, mesh), kit.Reference(vlm)
@@ -78,6 +79,7 @@ def test_an_image_with_more_patches_than_one_block_of_attention(qwen, tmp_path):
     np.testing.assert_allclose(ours[0, 0, :4], wanted, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_smolvlm_matches_transformers_on_real_images(public_data, smolvlm):
     assert architecture_of(SMOLVLM) == architecture_of(str(smolvlm))
     file = str(public_data / "nlvr/images/2/dev-1572-0-0.png")
@@ -92,6 +94,7 @@ def test_smolvlm_matches_transformers_on_real_images(public_data, smolvlm):
     np.testing.assert_allclose(ours, wanted, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mesh", [(1, 1, 1), (2, 1, 2)])
 def test_the_sampler_agrees_with_the_trainer(vlm, cases, mesh):
     model, compute = kit.opened(vlm, mesh), ComputeSettings(slots=4)
@@ -101,6 +104,7 @@ def test_the_sampler_agrees_with_the_trainer(vlm, cases, mesh):
     np.testing.assert_allclose(rollouts.logprobs, again, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_gradients_are_those_of_transformers(vlm, cases):
     model, reference = kit.opened(vlm), kit.Reference(vlm)
     loss = {"ce": Component(losses.cross_entropy, weight=1.0)}
@@ -124,6 +128,7 @@ def test_an_image_is_encoded_once_for_all_who_show_it(qwen, cases):
     assert np.asarray(rows.sight.grids).any(1).sum() == 1
 
 
+@pytest.mark.slow
 def test_a_blind_reading_is_that_of_the_text_without_the_images_tokens(vlm, cases):
     model, compute = kit.opened(vlm), ComputeSettings()
     whole = forced(prompts := encoded(model, cases))
@@ -138,6 +143,7 @@ def zoom(reply):
     return [Call("crop", {"box": [0, 0, 8 + 4 * (len(reply) % 2), 16]})]
 
 
+@pytest.mark.slow
 def test_images_from_tools_are_read_as_transformers_would(vlm, tmp_path):
     model, (file,) = kit.opened(vlm), kit.noise(tmp_path, (32, 24))
     sampling = SamplingSettings(2, 96, stop=tuple("aeiou123456789bcdfg"))

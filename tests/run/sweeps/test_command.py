@@ -224,6 +224,7 @@ def test_seeds_and_float_options_compile_nothing(toy_config, tmp_path):
     assert (compiled, comparison.complete, len(comparison.points)) == ([], True, 2)
 
 
+@pytest.mark.slow
 def test_the_manual_compares_a_new_estimator_with_grpo(toy_config, tmp_path, monkeypatch, capfd):
     assert EXAMPLES[0].count("\n") < 20
     monkeypatch.chdir(tmp_path)

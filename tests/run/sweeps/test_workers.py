@@ -56,6 +56,7 @@ def test_killed_and_restarted_it_gives_the_same_table_without_waiting(bench, und
     assert (names.count("1-0-1"), names.count("2-0-2"), names.count("2-0-5")) == (1, 1, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["local", "gs"])
 def test_two_workers_share_the_trials_and_print_the_same_table(bench, undisturbed, place, request):
     environment = {}
@@ -74,6 +75,7 @@ def test_two_workers_share_the_trials_and_print_the_same_table(bench, undisturbe
     assert len(bench.steps()) == len({name for name, _ in bench.steps()}) == 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stale_outcome", ["done", "failed"])
 def test_a_frozen_worker_loses_its_trial_and_records_nothing(bench, undisturbed, stale_outcome):
     (gate := bench.events / "2-0-5").write_text("SIGSTOP" + " raise" * (stale_outcome == "failed"))
@@ -97,6 +99,7 @@ def test_a_frozen_worker_loses_its_trial_and_records_nothing(bench, undisturbed,
     assert [name for name, _ in bench.steps()].count("2-0-1") == 1
 
 
+@pytest.mark.slow
 def test_a_trial_that_kills_its_workers_goes_last_and_is_given_up(bench):
     (bench.events / "1-0-1").write_text("SIGKILL")
     for _ in range(3):
@@ -105,6 +108,7 @@ def test_a_trial_that_kills_its_workers_goes_last_and_is_given_up(bench):
     assert "slow-seed0 failed: Its worker died 3 times" in bench("--seeds=1", status=1)
 
 
+@pytest.mark.slow
 def test_a_worker_of_two_hosts_runs_each_trial_on_both(bench, undisturbed):
     log = bench.events / "hosts.log"
     assert statuses(*start_hosts(bench.command(), log, 1, [bench.environment] * 2)) == [0, 0]
