@@ -12,7 +12,7 @@ from rlx import chain, credit, recipes, report, use, weighted
 from rlx.errors import InputError
 from rlx.evals import alarms, measures
 from rlx.jobs import base
-from rlx.jobs.rl import RL
+from rlx.jobs.rl_evaluation import Evaluator
 from rlx.storage import RunFolder
 from rlx.storage.catalog import Catalog
 from tests import toys
@@ -193,9 +193,9 @@ def test_rl_sounds_for_a_minor_channel_and_a_failing_grader(toy_config, tmp_path
 
 
 def test_the_held_out_kl_is_that_of_transformers(toy_config, toy_model, tmp_path, monkeypatch):
-    seen, log_ratios = [], RL._log_ratios
+    seen, log_ratios = [], Evaluator._log_ratios
     monkeypatch.setattr(
-        RL, "_log_ratios", lambda job, own: seen.append(own) or log_ratios(job, own)
+        Evaluator, "_log_ratios", lambda job, own: seen.append(own) or log_ratios(job, own)
     )
     toy_config.evaluation.measures = chain(measures.reference_kl, measures.against_gold)
     summary = rlx.train(toy_config, tmp_path / "run")
