@@ -62,7 +62,11 @@ def test_one_command_trains_on_a_csv_with_ones_own_reward(study, toy_model):
         ("sweep stepgrpo --reward=math", "undo how the arms differ"),
         ("train rl:tasks.csv --config.data.template={wanted}{id}", "no column 'id'"),
         ("train rl:tasks.csv --config.data.template={task_text}", "In config.evaluation.data"),
-        ("train rl:tasks.csv --config.data.held_out=0.05", "would train on its held-out rows"),
+        ("train rl:tasks.csv --template={task_text} --config.data.held_out=0.05", "1 held-out row"),
+        (
+            "train rl:tasks.csv --template={task_text} --config.data.template={task_text}{wanted}",
+            "different `template`, so the run would train on 2 held-out row",
+        ),
     ],
 )
 def test_a_first_guess_is_shown_the_way(study, capsys, command, message):
@@ -77,6 +81,13 @@ def test_a_model_and_columns_reach_every_stage():
     assert (sft.model.name, config.model.name) == ("mine/model", "stage:sft")
     sources = (config.data, config.evaluation.data, sft.data.source, sft.evaluation.data.source)
     assert all(source.columns.chosen == "good" for source in sources)
+
+
+def test_a_reward_reaches_the_stages_that_pay_as_the_last_job_does():
+    config = recipes.load("rejection_sampling")
+    shorthands.pay([config], ["finished"])
+    paying = [job for job in (config, *config.stages.values()) if "rewards" in job]
+    assert [list(job.rewards) for job in paying] == [["finished"]] * 3
 
 
 def test_a_teacher_is_not_taken_for_the_starting_model():
@@ -113,6 +124,9 @@ def test_held_out_data_that_was_left_behind_is_pointed_out(caplog, monkeypatch):
     assert "those of the generated task rlx.testbed:sums" in warnings_of(
         config, caplog, monkeypatch
     )
+
+    config.data = use(toys.metrics)  # Any function of the user's.
+    assert "generated task" in warnings_of(config, caplog, monkeypatch)
 
     config = recipes.load("rl:qa.csv", template="{q}")
     assert not warnings_of(config, caplog, monkeypatch)

@@ -54,7 +54,7 @@ def parser() -> argparse.ArgumentParser:
     _eval(command("eval", "measure a policy, or benchmark a reward", configurable=True))
     _audit(command("audit", "show how a reward can be gamed", configurable=True))
     _score(command("score", "apply a reward to rows with a `completion`; one JSON line a row"))
-    _plan(command("plan", "compile for a TPU pod; status 1 if it does not fit", configurable=True))
+    _plan(command("plan", "compile for a TPU pod; status 0 only if it fits", configurable=True))
     _export(command("export", "write a run's model as a folder that transformers loads"))
     _selftest(command("selftest", "check attention, sampling and checkpoints on this hardware"))
     command("list", "show the shipped configs, experiments and rewards")

@@ -97,7 +97,7 @@ def _score(flags: Namespace) -> None:
 def _plan(flags: Namespace) -> int:
     found = rlx.plan(_config(flags), flags.topology, slices=flags.slices)
     print(found["text"])
-    return {True: 0, False: 1, None: 2}[found["fits"]]
+    return 0 if found["fits"] else 1
 
 
 def _export(flags: Namespace) -> None:

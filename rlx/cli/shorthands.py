@@ -1,5 +1,6 @@
 """The flags that fit a recipe to your model, file and rewards, without a config file."""
 
+import logging
 from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from rlx.cli.arguments import with_name
 from rlx.config import Weighted, parse, use, weighted
 from rlx.errors import InputError
 from rlx.rewards.protocol import is_stepwise
+
+logger = logging.getLogger("rlx")
 
 
 def of_recipe(flags: Namespace) -> dict[str, Any]:
@@ -27,10 +30,22 @@ def pay(configs: Sequence[ConfigDict], rewards: Sequence[str]) -> None:
     if any(config.rewards != configs[0].rewards for config in configs):
         raise InputError("--reward would undo how the arms differ. Set the rewards in their base.")
     for config in configs:
-        config.rewards = weighted(**_members(rewards))
-        config.correctness, config.reward_sources = (), {}
-        if _pays_steps(config.rewards) and config.get("credit") == recipes.rl().credit:
-            config.credit = recipes.step_credit()  # GRPO's chain takes one number a sample.
+        _replace(config, config.rewards, rewards, "config")
+
+
+def _replace(job: ConfigDict, old: ConfigDict, rewards: Sequence[str], key: str) -> None:
+    """Also in the stages that pay as the last job does, such as rounds of rejection sampling."""
+    for name, stage in job.stages.items():
+        _replace(stage, old, rewards, f"{key}.stages.{name}")
+    if "rewards" not in job:
+        return
+    if job.rewards != old:
+        logger.warning(f"--reward leaves {key}.rewards as they are: {', '.join(job.rewards)}.")
+        return
+    job.rewards = weighted(**_members(rewards))
+    job.correctness, job.reward_sources = (), {}
+    if _pays_steps(job.rewards) and job.get("credit") == recipes.rl().credit:
+        job.credit = recipes.step_credit()  # GRPO's chain takes one number a sample.
 
 
 def _pays_steps(rewards: ConfigDict) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from rlx.config.components import Component, defaults, section
-from rlx.config.references import has_moved, reference
+from rlx.config.references import is_same, reference
 
 
 def dump(settings: Any) -> Any:
@@ -33,9 +33,11 @@ def without_defaults(settings: Any) -> Any:
     if not isinstance(dumped := dump(settings), dict):
         return dumped
     usual, parts = _defaults_of(settings), _parts_of(settings)
+    # The order of a chain matters, but not that of a section's keys or of a function's options.
+    items = dumped.items() if isinstance(settings, Mapping) else sorted(dumped.items())
     return {
         key: without_defaults(parts.get(key, value))
-        for key, value in dumped.items()
+        for key, value in items
         if key == "job" or key not in usual or differences({key: usual[key]}, {key: value})
     }
 
@@ -48,10 +50,9 @@ def updated(stored: Any, settings: Any) -> Any:
     if not isinstance(stored, Mapping):
         return stored
     if isinstance(settings, Component):
-        then, now = stored.get("fn", ""), reference(settings.fn)
-        if then != now and not has_moved(then, now):
+        if not is_same(stored.get("fn", ""), settings.fn):
             return stored
-        stored = {**stored, "fn": now}
+        stored = {**stored, "fn": reference(settings.fn)}
     parts = _parts_of(settings)
     known = {key: updated(value, parts.get(key)) for key, value in stored.items()}
     return known | {key: value for key, value in _defaults_of(settings).items() if key not in known}

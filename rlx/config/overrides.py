@@ -14,7 +14,7 @@ from rlx.config.references import resolve
 from rlx.errors import InputError, suggest
 
 _WAYS_OUT = {
-    "config.rewards": " To pay other rewards, pass --reward for each.",
+    "config.rewards": " To replace the rewards, pass --reward for each one that you want.",
     "config.data.path": " This recipe reads no file; rl:FILE does.",
 }
 

@@ -1,7 +1,9 @@
 """Functions as text: `module:name` or `file.py:name`, so that nothing needs a registry."""
 
+import contextlib
 import hashlib
 import importlib.util
+import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +11,8 @@ from types import ModuleType
 from typing import Any
 
 from rlx.errors import InputError, suggest
+
+logger = logging.getLogger("rlx")
 
 _FILE_MODULE = "_rlx_file_"
 
@@ -75,11 +79,22 @@ def without_folder(text: str) -> str:
     return f"{Path(place).name}:{name}" if place.endswith(".py") else text
 
 
-def has_moved(then: str, now: str) -> bool:
-    """Whether the file that `then` names is gone, and `now` differs only in its folder."""
-    return (
-        without_folder(then) == without_folder(now) and not Path(then.rpartition(":")[0]).exists()
-    )
+def is_same(then: str, fn: Callable[..., Any]) -> bool:
+    """Whether a stored reference means `fn`, whose project or public home may have moved."""
+    if without_folder(then) == without_folder(reference(fn)):
+        return True
+    with contextlib.suppress(InputError):
+        return then.startswith("rlx.") and resolve(then) is fn
+    return False
+
+
+def _find_file(place: str) -> str:
+    """A run stores absolute paths, so after a move its file is looked for in the current folder."""
+    path, here = Path(place), Path(Path(place).name)
+    if path.is_absolute() and not path.exists() and here.is_file():
+        logger.warning("There is no file %s, so %s is used.", place, here.resolve())
+        return str(here)
+    return place
 
 
 def _import(module: str) -> ModuleType:
@@ -96,7 +111,7 @@ def resolve(text: str) -> Callable[..., Any]:
     if not place or not name:
         raise InputError(f"{text!r} does not name a function. Write module:name or file.py:name.")
     try:
-        found: Any = load_file(place) if place.endswith(".py") else _import(place)
+        found: Any = load_file(_find_file(place)) if place.endswith(".py") else _import(place)
     except (ImportError, TypeError) as error:
         raise InputError(f"{text!r} cannot be imported: {error}.") from error
     for part in name.split("."):

@@ -85,13 +85,16 @@ def _plain(value: Any) -> Any:
     return value
 
 
+_EXTRAS = {"hf": "datasets", "tfds": "tensorflow-datasets array_record importlib_resources"}
+
+
 def _library(name: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except ImportError as error:
         raise InputError(
             f"This data needs {name}, which cannot be imported ({error}). "
-            f"In rlx's folder, run: pip install '.[{extra}]'"
+            f"It comes with the `{extra}` extra: pip install {_EXTRAS[extra]}"
         ) from error
 
 

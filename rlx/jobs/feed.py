@@ -5,16 +5,20 @@ import functools
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import PositiveInt
 
 from rlx import hosts
-from rlx.config import Component
+from rlx.config import Component, reference
+from rlx.config.names import parts_of
 from rlx.data import order
 from rlx.data.batches import PromptReader, Prompts, PromptSettings
 from rlx.data.fingerprints import fingerprint
 from rlx.errors import InputError
 from rlx.jobs import base
+
+logger = logging.getLogger("rlx")
 
 logger = logging.getLogger("rlx")
 
@@ -65,6 +69,10 @@ class Feed:
 
     def survey(self, reader: PromptReader, extra_batches: int = 0) -> Prompts | None:
         """Checks the training rows, and returns those to evaluate on."""
+        held_out = self.evaluation.data and _describe(self.evaluation.data, self.held_out)
+        assert self.settings.data
+        rows = _describe(self.settings.data, self.stream.rows)
+        logger.info("The data is %s. Held out: %s.", rows, held_out or "nothing")
         reader.survey(self.stream, (self.settings.steps + extra_batches) * self.settings.batch_size)
         if not self.evaluation.data:
             return None
@@ -82,6 +90,12 @@ class Feed:
 
     def fingerprints(self) -> dict[str, str]:
         return {"data": fingerprint(self.stream.rows), "held-out data": fingerprint(self.held_out)}
+
+
+def _describe(source: Component, rows: Any) -> str:
+    paths = [part.options["path"] for part in parts_of(source).values() if "path" in part.options]
+    count = f"{len(rows):,} rows" if hasattr(rows, "__len__") else "rows"
+    return f"{count} of {', '.join(paths) or reference(source.fn)}"
 
 
 @contextlib.contextmanager

@@ -109,7 +109,10 @@ def _example(groups: Collected) -> str:
     """With `repr`, which shows a number that is really text."""
     for first, *_ in groups.sampled.samples.values():
         columns = ", ".join(f"{name}={value!r:.60}" for name, value in first.row.items())
-        return f". Check the rewards on one: completion={first.completion!r:.200}, {columns:.400}"
+        return (
+            f". Check the rewards on one: completion={first.completion!r:.200}, and in the file "
+            f"{columns:.400}"
+        )
     return ""
 
 

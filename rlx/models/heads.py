@@ -21,7 +21,6 @@ from rlx.verdicts import Features, Verdict, scoring
 
 __all__ = [
     "beta",
-    "check_user",
     "ensemble",
     "linear",
     "log_ratio",
@@ -31,8 +30,6 @@ __all__ = [
     "preference_embedding",
     "scalar",
     "similarity",
-    "two_layers",
-    "user_logits",
     "user_mixture",
 ]
 

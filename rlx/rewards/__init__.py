@@ -7,7 +7,7 @@ by name: `learned`, `process`, `judged`, `intrinsic`, `similarity`, `turns` and 
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rlx.rewards import boxes, databases, extraction
+from rlx.rewards import extraction
 from rlx.rewards.adapters import trl
 from rlx.rewards.choices import multiple_choice
 from rlx.rewards.claims import cooccurrence
@@ -77,13 +77,11 @@ __all__ = [
     "Sample",
     "blame_input",
     "box_iou",
-    "boxes",
     "calls_in",
     "chart_data",
     "checked_by",
     "closeness",
     "cooccurrence",
-    "databases",
     "each_python_test",
     "each_state",
     "exact_match",

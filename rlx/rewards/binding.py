@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import math
 import numbers
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,10 +13,10 @@ from rlx.config import Component
 from rlx.config.components import parameters
 from rlx.data.columns import column_name, heading_of
 from rlx.errors import InputError, suggest
+from rlx.rewards.cells import reader_for
 from rlx.rewards.protocol import Sample, is_batch, is_stepwise, level_of
 
 SAMPLE_FIELDS = ("completion", "finished", "length")
-_NUMBER = re.compile(r"(int|float)( \| None)?")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -37,7 +36,7 @@ class Binding:
         self.optional: list[str] = []
         self._options = dict(reward.options)
         self._ambiguous: list[str] = []
-        self._numbers: dict[str, str] = {}  # The parameters that are annotated int or float.
+        self._typed: dict[str, tuple[str, Callable[[str], Any]]] = {}  # Annotation and reader.
         for name, parameter in parameters(reward.fn).items():
             if not (self.per_group and name == "samples"):
                 self._place(name, parameter)
@@ -60,8 +59,8 @@ class Binding:
 
     def _place(self, name: str, parameter: inspect.Parameter) -> None:
         value = self._options.pop(name, parameter.default)
-        if number := _NUMBER.fullmatch(inspect.formatannotation(parameter.annotation).strip("'")):
-            self._numbers[name] = number[1]
+        if read := reader_for(parameter.annotation):
+            self._typed[name] = inspect.formatannotation(parameter.annotation).strip("'"), read
         if name.lower() in SAMPLE_FIELDS:
             if _is_changed(value, parameter):
                 raise self._error(f"gets {name!r} from each sample, so a config cannot set it.")
@@ -107,13 +106,13 @@ class Binding:
         return {name: self._as_annotated(name, row[name]) for name in names}
 
     def _as_annotated(self, name: str, value: Any) -> Any:
-        """A CSV file holds its numbers as text, which would never equal a number."""
-        if not (kind := self._numbers.get(name)) or not isinstance(value, str):
+        if name not in self._typed or not isinstance(value, str):
             return value
         if name in self.optional and not value.strip():
             return None
+        kind, read = self._typed[name]
         try:
-            return float(value) if kind == "float" else int(re.sub(r"\.0*\s*$", "", value))
+            return read(value)
         except ValueError:
             raise self._error(f"takes `{name}: {kind}`, but the row has {value!r:.60}.") from None
 

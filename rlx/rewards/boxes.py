@@ -10,9 +10,6 @@ from rlx.data import images
 from rlx.data.columns import structured
 from rlx.errors import InputError
 
-__all__ = ["areas", "boxes_in", "intersections", "matches", "overlaps", "points_in", "true_boxes"]
-
-
 Boxes = Float[np.ndarray, "N 4"]
 """Left, top, right and bottom."""
 

@@ -12,8 +12,6 @@ from typing import Any
 
 from rlx.errors import InputError
 
-__all__ = ["Table", "connect", "fetch", "set_deadline"]
-
 Table = list[tuple[Any, ...]]
 """The rows that a query gives."""
 

@@ -17,15 +17,7 @@ from rlx.judges.questions import form_of
 from rlx.rewards.batch import Groups, batch_reward
 from rlx.rewards.judged import Table, known_mean
 
-__all__ = [
-    "beats_other_side",
-    "order_consistency",
-    "own_judgments",
-    "own_values",
-    "partners",
-    "right_verdict",
-    "well_formed",
-]
+__all__ = ["beats_other_side", "order_consistency", "right_verdict", "well_formed"]
 
 
 def own_judgments(groups: Groups, judge: Component) -> list[list[Judgment]]:

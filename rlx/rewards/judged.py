@@ -20,7 +20,6 @@ from rlx.rewards.batch import judged_reward
 __all__ = [
     "comparisons",
     "each_criterion",
-    "known_mean",
     "listwise",
     "pointwise",
     "precision_recall",

@@ -36,18 +36,27 @@ def fingerprint(reference: str) -> str:
     while found := [s for s in tree.body if s not in used and wanted & _defined_by(s)]:
         used += found
         wanted |= {n.id for s in found for n in ast.walk(s) if isinstance(n, ast.Name)}
-    return hashlib.sha256("\n".join(map(ast.unparse, used)).encode()).hexdigest()[:16]
+    return hashlib.sha256(ascii(_shape(used)).encode()).hexdigest()[:16]
+
+
+def _shape(node: Any) -> Any:
+    """A syntax tree as plain values. `ast.dump` and `ast.unparse` differ between Pythons."""
+    if isinstance(node, list):
+        return list(map(_shape, node))
+    if not isinstance(node, ast.AST):
+        return node
+    fields = {name: _shape(value) for name, value in ast.iter_fields(node)}
+    return [type(node).__name__, sorted(f for f in fields.items() if f[1] not in (None, []))]
 
 
 def _own_file(reference: str) -> str | None:
-    """The function's file, unless it belongs to rlx's core or to another installed package."""
+    """The function's file, unless it belongs to rlx's core or to an installed package."""
     place = reference.rpartition(":")[0]
     if place.endswith(".py"):
         return place
     file = getattr(importlib.import_module(place), "__file__", None)
-    if place.startswith(_SHIPPED):
-        return file
-    if not file or not file.endswith(".py") or place.partition(".")[0] == "rlx":
+    is_core = place.partition(".")[0] == "rlx" and not place.startswith(_SHIPPED)
+    if not file or not file.endswith(".py") or is_core:
         return None
     return None if any(map(Path(file).is_relative_to, _INSTALLED)) else file
 

@@ -17,7 +17,7 @@ _ID = "wandb-id.txt"
 
 def check(settings: Settings) -> None:
     if settings.wandb.project and not importlib.util.find_spec("wandb"):
-        raise InputError("config.wandb.project needs the `wandb` extra: pip install '.[wandb]'.")
+        raise InputError("config.wandb.project needs the `wandb` extra: pip install wandb")
 
 
 class Mirror:

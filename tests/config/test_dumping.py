@@ -6,9 +6,10 @@ import dataclasses
 import pytest
 
 from rlx import InputError, chain, credit, recipes, use
-from rlx.config import Component, dump, load_file, reference
+from rlx.config import Component, dump, load_file, reference, resolve
 from rlx.config.dumping import without_defaults
 from rlx.jobs.base import parse_settings
+from rlx.run.fingerprints import fingerprint
 from rlx.storage import RunFolder
 
 
@@ -54,16 +55,33 @@ def test_a_section_that_was_off_is_not_taken_for_a_new_one(older):
         older.check(settings_of(critic=recipes.critic()))
 
 
-def test_a_function_may_move_but_not_be_swapped_for_its_namesake(tmp_path):
-    for name in ("old", "new"):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "mine.py").write_text("def keep(correctness, scores): ...\n")
-    old, new = (Component(load_file(tmp_path / name / "mine.py").keep) for name in ("old", "new"))
-    folder = stored(tmp_path, dump({"group_filter": old}))
+def test_a_project_may_be_copied_or_moved(tmp_path, monkeypatch):
+    for name in ("old/mine.py", "new/mine.py", "new/other.py"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("def keep(correctness, scores): ...\n")
+    old, new, other = (
+        {"group_filter": Component(load_file(tmp_path / name).keep)}
+        for name in ("old/mine.py", "new/mine.py", "new/other.py")
+    )
+    (folder := stored(tmp_path, dump(old))).check(new)
     with pytest.raises(InputError, match=r"group_filter\.fn was"):
-        folder.check({"group_filter": new})
+        folder.check(other)
     (tmp_path / "old/mine.py").unlink()
-    folder.check({"group_filter": new})
+    monkeypatch.chdir(tmp_path / "new")
+    assert resolve(folder.read_config()["group_filter"]["fn"]) is new["group_filter"].fn
+
+
+def test_a_function_may_get_another_public_home(tmp_path):
+    ranks = {"credit": Component(credit.ranks)}
+    config = dump(ranks)
+    config["credit"]["fn"] = f"{credit.ranks.__module__}:ranks"
+    stored(tmp_path, config).check(ranks)
+
+
+def test_a_fingerprint_of_code_is_the_same_in_every_python(tmp_path):
+    """Python 3.11 and 3.12 print this f-string differently. Runs store the fingerprint."""
+    (file := tmp_path / "mine.py").write_text("def f(row):\n    return f\"{row['a']} x\"\n")
+    assert fingerprint(f"{file}:f") == "f146935ebef64dce"
 
 
 def test_what_identifies_a_stage_is_blind_to_new_keys_only():

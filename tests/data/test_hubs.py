@@ -115,5 +115,5 @@ def test_tfds_features_become_plain_values(tfds):
 @pytest.mark.parametrize(("extra", "module"), [("hf", "datasets"), ("tfds", "tensorflow_datasets")])
 def test_a_missing_library_names_its_extra(monkeypatch, extra, module):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(InputError, match=rf"pip install '\.\[{extra}\]'"):
+    with pytest.raises(InputError, match=rf"the `{extra}` extra: pip install \S*datasets"):
         data.read(f"{extra}:sums")

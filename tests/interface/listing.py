@@ -1,7 +1,8 @@
 """The public interface, as one line for each thing that a program may rely on.
 
-`python -m tests.interface.listing` adds new lines to released.txt, and never takes one away. It
-also writes the list of public names in docs/reference.md.
+`python -m tests.interface.listing` adds new lines to released.txt, and never takes one away. (Take
+away a `requires` line yourself when one of its arguments gains a default.) It also writes the list
+of public names in docs/reference.md.
 """
 
 import argparse
@@ -17,18 +18,20 @@ from pathlib import Path
 import rlx
 from rlx import recipes
 from rlx.cli.arguments import parser
-from rlx.config import dump
+from rlx.config import dump, resolve
 from rlx.evals import benchmarks
 from rlx.evals.comparison import Estimate
 from rlx.evals.search import running
+from rlx.jobs import descent, rl_state
 from rlx.jobs.base import parse_settings
 from rlx.run.evaluation.policy import EvalSettings
+from rlx.run.loop import Progress
 from rlx.run.sweeps.compare import Comparison, Row
 
 ROOT = Path(__file__).parents[2]
 RELEASED, REFERENCE = Path(__file__).with_name("released.txt"), ROOT / "docs/reference.md"
 HEADING = "## Public names\n"
-STORED = "stored "
+STORED, REQUIRES = "stored ", " requires ("
 
 # Users are handed these and never build them. Of each, only what the manual names is public.
 HANDED_OVER = {"Draft", "Evaluated", "Groups", "History", "Judged", "Judging", "Search", "Writer"}
@@ -50,7 +53,9 @@ def public():
 def of_function(name, fn):
     parameters = [p for p in inspect.signature(fn).parameters.values() if p.name != "self"]
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    yield f"{name} requires ({', '.join(p.name for p in named if p.default is p.empty)})"
+    required = [p for p in named if p.default is p.empty]
+    shown_required = (f"{p.name}{'=' * (p.kind is p.KEYWORD_ONLY)}" for p in required)
+    yield f"{name}{REQUIRES}{', '.join(shown_required)})"
     for place, p in enumerate(parameters):
         where = f" at {place}" if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) else ""
         if p not in named:
@@ -133,6 +138,7 @@ def shipped():
     tables = {"reward": rlx.rewards, "search": running, "benchmark": benchmarks}
     for kind, module in tables.items():
         yield from (f"shipped {kind} {name}" for name in module.SHIPPED)
+    found = set()
     for name in recipes.shipped("configs") | recipes.shipped("experiments"):
         yield f"shipped {name}"
         parameters = inspect.signature(getattr(recipes.find(name), "get_config", lambda: 0))
@@ -140,11 +146,28 @@ def shipped():
         for config in recipes.load_sweep(name + ":FILE" * required).arms.values():
             for key, value in leaves(dump(parse_settings(config)[1])):
                 if key.rpartition(".")[2] in ("fn", "job"):
-                    yield STORED + value
+                    found.add(value)
+    public_functions = set(map(id, public().values()))
+    for text in found:
+        yield STORED + text
+        if inspect.isfunction(fn := resolve(text)) and id(fn) not in public_functions:
+            lines = of_function(text, fn)  # Its options are config keys. The rest is private.
+            yield from (line.partition(" at ")[0] for line in lines if REQUIRES not in line)
+
+
+def state():
+    """The names under which a checkpoint holds its arrays and its progress."""
+    for kind in (rl_state.State, rl_state.Ahead, descent.State, Progress):
+        yield from (f"checkpoint {kind.__name__}.{f.name}" for f in dataclasses.fields(kind))
+
+
+def variables():
+    texts = (file.read_text() for file in (ROOT / "rlx").rglob("*.py"))
+    return {f"variable {name}" for text in texts for name in re.findall(r'"(RLX_\w+)"', text)}
 
 
 def listing():
-    return {*names(), *flags(), *config_keys(), *shipped()}
+    return {*names(), *flags(), *config_keys(), *shipped(), *state(), *variables()}
 
 
 def released():

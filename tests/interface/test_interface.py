@@ -6,7 +6,7 @@ import inspect
 import pytest
 
 from rlx import InputError, credit, recipes
-from rlx.config import resolve
+from rlx.config import reference, resolve
 from tests.interface import listing
 
 UPDATE = "Run `python -m tests.interface.listing`."
@@ -20,8 +20,8 @@ def today():
 def is_kept(line, today):
     if line in today or not line.startswith(listing.STORED):
         return line in today
-    try:
-        return bool(resolve(line.removeprefix(listing.STORED)))
+    try:  # No shipped config names it any more, but stored runs still do.
+        return reference(resolve(text := line.removeprefix(listing.STORED))) == text
     except InputError:
         return False
 
@@ -50,8 +50,9 @@ def original(scores, rollouts, scale=1.0, floor=0.0): ...
         (lambda scores, rollouts, scale=2.0, floor=0.0: 0, True),
         (lambda scores, rollouts, floor=0.0, scale=1.0: 0, True),
         (lambda scores, rollouts, scale=1.0, floor=0.0, *, new: 0, True),
+        (lambda scores, *, rollouts, scale=1.0, floor=0.0: 0, True),
     ],
-    ids=["optional", "removed", "renamed", "default", "order", "required"],
+    ids=["optional", "removed", "renamed", "default", "order", "required", "keyword"],
 )
 def test_a_changed_argument_is_noticed(changed, breaks):
     gone = set(listing.of_function("f", original)) - set(listing.of_function("f", changed))

@@ -32,8 +32,10 @@ def test_a_stored_run_goes_on_as_if_it_had_never_stopped(expected):
     earlier, stages = toys.metrics("run"), files("run/stages")
     config = rlx.recipes.load("project.py")
     config.steps += 1
-    rlx.train(config, "run")
+    summary = rlx.read_run("run")["summary"]
+    assert rlx.train(config, "run").keys() >= summary.keys()
     *kept, last = toys.metrics("run")
+    assert last.keys() >= earlier[-1].keys()  # No metric has lost its name.
     assert kept == earlier and files("run/stages") == stages
     assert {key: last[key] for key in store.STEP_METRICS} == pytest.approx(
         expected["next_step"], rel=1e-3

@@ -1,5 +1,7 @@
 """From a file's headings and cells to a reward's parameters."""
 
+from typing import Optional
+
 import pytest
 
 from rlx import data
@@ -48,3 +50,21 @@ def test_a_reward_that_takes_no_reply_is_told_its_name():
         columns(lambda response, answer: 0, {"answer": "2"})
     with pytest.raises(InputError, match=r"lacks\. Choose from: answer.*--column gold=NAME"):
         columns(lambda completion, gold: 0, {"answer": "2"})
+
+
+@pytest.mark.parametrize(
+    ("annotation", "text", "value"),
+    [
+        (Optional[int], "3", 3),  # noqa: UP045
+        (int | None, " ", None),
+        (int | float, "3.5", 3.5),
+        (bool, "FALSE", False),
+        (list[int], "[1, 2]", [1, 2]),
+        (int | str, "3", "3"),
+        (list[str], "[1]", "[1]"),
+    ],
+)
+def test_other_ways_to_ask_for_a_type(annotation, text, value):
+    def reward(completion, answer: annotation): ...
+
+    assert repr(columns(reward, {"answer": text})["answer"]) == repr(value)

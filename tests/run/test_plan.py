@@ -132,7 +132,7 @@ def test_without_the_compiler_a_plan_counts_what_it_can(config, monkeypatch, cap
     assert plan.phases[0].resident["KV cache"] == plan.kv_cache > 0
     assert estimate.make_plan(config, "v5e-4", 2).mesh == {"data": 2, "fsdp": 2, "tensor": 2}
 
-    assert cli.main(["plan", "pod:8b", "--topology=v5e:8x8"]) == 2
+    assert cli.main(["plan", "pod:8b", "--topology=v5e:8x8"]) == 1
     text = capsys.readouterr().out
     assert "NOT COMPILED" in text and "Roofline" in text and "pip install 'jax[tpu]'" in text
     assert "Whether it fits is not known" in text and "Fits" not in text

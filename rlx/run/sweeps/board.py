@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlx.config.dumping import differences, updated
-from rlx.config.references import has_moved
+from rlx.config.references import without_folder
 from rlx.errors import InputError
 from rlx.run.fingerprints import fingerprint
 from rlx.run.sweeps.folder import MANIFEST, TRIALS, Manifest, SweepFolder, Trial, status_file
@@ -135,7 +135,7 @@ class Board:
             old = self.folder.read_manifest()
             self._clear_changed_arms(old)
             # An arm that is left out keeps its record, as its trials stay in the folder.
-            code = {arm: old.code.get(arm, {}) | new for arm, new in manifest.code.items()}
+            code = {arm: _newest(old.code.get(arm, {}), new) for arm, new in manifest.code.items()}
             manifest = dataclasses.replace(
                 manifest, configs=old.configs | manifest.configs, code=old.code | code
             )
@@ -174,7 +174,14 @@ class Board:
         )
         changed = differences(before, after).items()
         found = [f"{key} was {a!r} and is now {b!r}" for key, (a, b) in changed]
-        code = old.code[arm]
-        moved = {n: then for n in new.code[arm] for o, then in code.items() if has_moved(o, n)}
-        edited = (n for n, now in new.code[arm].items() if (moved | code).get(n, now) != now)
+        code = {without_folder(name): digest for name, digest in old.code[arm].items()}
+        edited = (n for n, now in new.code[arm].items() if code.get(without_folder(n), now) != now)
         return "; ".join([*found, *(f"the code of {name} has changed" for name in edited)])
+
+
+def _newest(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """Fingerprints by reference, with a file that has moved only under its new name."""
+    replaced = set(map(without_folder, new))
+    return {
+        name: digest for name, digest in old.items() if without_folder(name) not in replaced
+    } | {**new}
