@@ -115,6 +115,16 @@ def test_also_on_smollms_own_template(smollm):
     assert episode.tokens[:-1].count(chat.ending[0]) == 2 * (len(episode.turns) - 1)
 
 
+def test_a_turn_keeps_its_ids_though_its_text_would_be_encoded_otherwise(toy_model):
+    own, variables = player(toy_model, Echo)
+    rollouts = play(own, variables, ["one", "two", "six"], group_size=8).rollouts
+    tokenizer, in_first = own.sampler.chat.tokenizer, rollouts.mask & (rollouts.steps == 0)
+    went_on = zip(*np.nonzero(rollouts.steps.max(-1)), strict=True)
+    turns = [rollouts.tokens[at][in_first[at]].tolist() for at in went_on]
+    assert any(tokenizer.encode(tokenizer.decode(x), add_special_tokens=False) != x for x in turns)
+    assert_agree(own, variables, rollouts, toy_model)
+
+
 @pytest.mark.slow
 def test_only_sampled_tokens_are_in_the_mask_and_none_is_computed_twice(toy_model):
     own, variables = player(toy_model, Echo)
