@@ -16,7 +16,7 @@ from rlx.data.columns import as_text, lookup, structured
 from rlx.data.rows import Row
 from rlx.errors import InputError
 
-__all__ = ["Labelled", "Pair", "completions_of", "labels_of", "unlabelled"]
+__all__ = ["Labelled", "Pair", "completions_of", "labels_of", "truth", "unlabelled"]
 
 if TYPE_CHECKING:  # It imports JAX.
     from rlx.verdicts import Kind
