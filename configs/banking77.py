@@ -3,7 +3,7 @@
     rlx train banking77:data/banking77 --workdir runs/banking77
 
 DIR holds train.csv and test.csv, with the columns `text` and `category`. Chance is 0.25;
-docs/results.md has the score and time to expect.
+docs/performance.md has the score to expect.
 """
 
 import re

@@ -2,7 +2,7 @@
 
     rlx train quickstart --workdir runs/quickstart
 
-Takes under five minutes on 2 CPU cores. docs/results.md has the scores to expect.
+Takes a few minutes on 2 CPU cores. docs/performance.md has the scores to expect.
 """
 
 from ml_collections import ConfigDict
