@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
@@ -49,6 +49,14 @@ def section(fields: Mapping[str, Any]) -> ConfigDict:
     for name, value in fields.items():
         config[name] = section(value) if isinstance(value, Mapping) else value
     return config
+
+
+def sections_in(config: Any) -> Iterator[Any]:
+    """A config, or a dump of one, and every section and component within it."""
+    if isinstance(config, ConfigDict | Mapping):
+        yield config
+        for value in config.values():
+            yield from sections_in(value)
 
 
 def parameters(fn: Callable[..., Any]) -> dict[str, inspect.Parameter]:

@@ -20,8 +20,6 @@ from rlx.jobs import base
 
 logger = logging.getLogger("rlx")
 
-logger = logging.getLogger("rlx")
-
 _FEW_ROWS = 30  # With fewer, an accuracy near a half is uncertain by over 17 points either way.
 
 

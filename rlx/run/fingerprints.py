@@ -5,10 +5,11 @@ import hashlib
 import importlib
 import sysconfig
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from rlx.config.components import sections_in
 from rlx.errors import InputError
 
 _SHIPPED = ("rlx.experiments.", "rlx.configs.")
@@ -68,8 +69,8 @@ def _defined_by(statement: ast.stmt) -> set[str]:
     return {node.id for node in names if isinstance(node.ctx, ast.Store)}
 
 
-def _references(node: Any) -> Iterator[str]:
-    for key, value in node.items() if isinstance(node, Mapping) else ():
-        if key in ("fn", "job") and isinstance(value, str) and ":" in value and _own_file(value):
-            yield value
-        yield from _references(value)
+def _references(config: Any) -> Iterator[str]:
+    for node in sections_in(config):
+        for text in (node.get("fn"), node.get("job")):
+            if isinstance(text, str) and ":" in text and _own_file(text):
+                yield text

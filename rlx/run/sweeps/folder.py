@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import json
-import os
 import re
 from typing import Any, Literal
 
@@ -115,7 +114,3 @@ class SweepFolder(Folder):
 def status_file(trial: Trial) -> str:
     """A trial's lease, which its holder replaces with the result in one conditional write."""
     return f"{STATUS}/{trial.name}.json"
-
-
-def is_sweep(path: str | os.PathLike[str]) -> bool:
-    return SweepFolder(path).exists()

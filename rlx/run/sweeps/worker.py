@@ -50,9 +50,9 @@ def sweep(
 def work(
     plan: Plan,
     workdir: str | os.PathLike[str],
-    retry: bool = False,
-    drop_checkpoints: bool = False,
-    lease_seconds: float = 60.0,
+    retry: bool,
+    drop_checkpoints: bool,
+    lease_seconds: float,
 ) -> Comparison:
     """Takes trials until each has been ended, by this worker or another, and compares the arms."""
     if not 0 < lease_seconds < math.inf:
