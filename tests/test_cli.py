@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rlx import cli
+from rlx import cli, compiling
 from tests import toys
 
 
@@ -18,6 +18,9 @@ def train(toy_config, tmp_path):
 
 
 def refusal(arguments, capfd):
+    # A process tries each of XLA's options once, on an empty program. Any test may be its first.
+    for option in (compiling._CPU | compiling._CPU_ROWS).items():
+        compiling._is_known(*option)
     capfd.readouterr()
     with toys.compilations() as compiled:
         status = cli.main(arguments)
